@@ -23,6 +23,29 @@ def test_three_batch_strides_and_a_reduction(device):
         assert_exact(device.get(result), expected)
 
 
+@pytest.mark.parametrize(("dtype", "precision"), [(bf16, None), (f32, None), (f32, "tf32")], ids=str)
+def test_six_batch_axes_that_broadcast_in_turn(device, dtype, precision):
+    a, b = integers(2, 1, 2, 1, 2, 1, 8, 16, dtype=dtype), integers(3, 1, 2, 1, 2, 16, 8, dtype=dtype, seed=1)
+    assert_exact(device.get(ws.matmul(device.put(a), device.put(b), precision=precision)), product(a, b))
+
+
+@pytest.mark.parametrize("dtype", [bf16, f32])
+def test_an_output_and_a_bias_whose_batch_axes_are_permuted(device, dtype):
+    a, b, order = integers(2, 3, 2, 2, 2, 8, 16, dtype=dtype), integers(16, 24, dtype=dtype), (4, 3, 2, 1, 0, 5, 6)
+    bias = integers(2, 2, 2, 3, 2, 1, 24, dtype=dtype).transpose(order)
+    out = device.put(np.zeros((2, 2, 2, 3, 2, 8, 24), dtype).transpose(order))
+    ws.matmul(device.put(a), device.put(b), bias=device.put(bias), out=out)
+    assert_exact(device.get(out), product(a, b) + bias)
+
+
+@pytest.mark.parametrize("dtype", [bf16, f32])
+@pytest.mark.parametrize("axis", [1, (0, 2, -1), (1, 3, -2), (0, 3, -2, -1)], ids=str)
+def test_a_reduction_that_keeps_some_batch_axes(device, dtype, axis):
+    a, b = integers(2, 3, 2, 2, 20, 16, dtype=dtype), integers(3, 1, 2, 16, 8, dtype=dtype, seed=1)
+    total = ws.matmul(device.put(a), device.put(b), epilogue=lambda x: x.sum(axis))
+    assert_exact(device.get(total), product(a, b).sum(axis))
+
+
 def scattered(device, stack, shift=0):
     """Each matrix in memory of its own, `shift` elements past an aligned address. They are made last to first."""
     memory = [np.concatenate([np.zeros(shift, x.dtype), x.ravel()]) for x in stack[::-1]]
@@ -82,6 +105,7 @@ X, Y, Z = (integers(8, 8, seed=seed) for seed in range(3))
         ({"a": [X, None]}, TypeError, r"`a\[1\]` must be"),
         ({"b": [X, X, X]}, ValueError, "batch axes do not broadcast"),
         ({"b": integers(3, 1, 8, 8)}, ValueError, "`a` is a list, which must be the one batch axis"),
+        ({"out": ([Y, Z],), "epilogue": lambda x: x.sum(())}, ValueError, "`out` is a reduction, which cannot go"),
         ({"out": [Y, Y]}, ValueError, "`out` overlaps `out`"),
         ({"out": [Y, X]}, ValueError, "`out` overlaps `a`"),
         ({"out": [Y, Z], "c": [Z, Y]}, ValueError, "`out` overlaps `c`"),

@@ -167,7 +167,6 @@ READ_ONLY = np.broadcast_to(X.copy(), X.shape)
     [
         ({"b": integers(8, 16)}, ValueError, r"K differs.*pass `b.T`"),
         ({"a": integers(2, 16, 16), "b": integers(3, 16, 16)}, ValueError, "batch axes do not broadcast"),
-        ({"a": integers(2, 1, 2, 1, 16, 16), "b": integers(2, 1, 2, 16, 16)}, ValueError, "`a`'s batch axes.*contig"),
         ({"a": X[0, 0, ...]}, ValueError, "`a` is a scalar"),
         ({"b": X.astype(f16)}, TypeError, "`a` is bf16 and `b` is f16"),
         ({"a": X.astype(np.int32), "b": X.astype(np.int32)}, TypeError, "both bf16, both f16"),

@@ -40,6 +40,28 @@ def test_no_operator_takes_more_than_64_mib_of_scratch(size, dtype, precision):
         assert operator._launches(posed, H100.arch, H100.sms).scratch_offsets[-1] <= 64 * 2**20
 
 
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "axes"),
+    [
+        ((), 46400, 46400, [0]),
+        ((), 46400, 46400, [0, 1, None]),
+        ((), 2**24, 128, [0]),
+        ((64,), 4096, 4096, [0]),
+        ((40, 50), 1000, 1000, [(0, 2), (1, 3)]),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [bf16, np.float64], ids=str)
+def test_nor_does_a_reduction_of_a_huge_product(batch, m, n, axes, dtype):
+    a, b = np.broadcast_to(np.empty(64, dtype), (*batch, m, 64)), np.empty((n, 64), dtype).T
+    posed = calls.pose(*request(a, b, epilogue=lambda x: [x.sum(axis) for axis in axes]), (None, None)).problem
+    ranked = selection.ranked(posed, H100)
+    for operator in {x.design.scheduler: x for x in ranked[::-1]}.values():
+        parts = [band.launches for band in operator._bands(posed, H100.arch, H100.sms)]
+        assert max(x.scratch_offsets[-1] for x in parts) <= 64 * 2**20
+        assert 1 < len(parts) < 1000
+
+
 @pytest.mark.parametrize(("cc", "kind"), [(75, "sm75"), (80, "sm80"), (89, "sm80"), (100, "sm80"), (120, "sm80")])
 def test_another_card_gets_the_general_kernel_compiled_for_it(cc, kind):
     device, posed = Simulator(arch=Arch(cc)), problem(4096, 4096, 4095, np.float16)

@@ -16,10 +16,10 @@ from ..parts import ParallelSplitKScheduler, PersistentScheduler
 from ..parts.epilogue.graph import PLAIN, Graph
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device, Framework, common, wait
-from ..runtime.overlap import Argument
+from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array, Program
 from ..runtime.simulator import settings
-from . import cost
+from . import bands, cost
 from .arguments import GemmArguments, RuntimeArguments
 from .controls import GemmControls
 from .forms import Form
@@ -117,8 +117,12 @@ class BuiltinGemm(Operator):
             return lambda stream, values, like: None
         m, n, k, batches = problem.size
         device.admit(f"this {f'{batches} x ' * (batches > 1)}{m} x {n} x {k} product", self._simulated_seconds(problem))
-        guard, launches = problem.guard(fresh), self._launches(problem, device.arch, _usable(problem, device.sms))
-        return launches.plan(framework, device, guard, problem.controls.max_sms)
+        guard, cap = problem.guard(fresh), problem.controls.max_sms
+        parts = self._bands(problem, device.arch, device.sms)
+        if len(parts) == 1:
+            return parts[0].launches.plan(framework, device, guard, cap)
+        unguarded = Guard((), (), ())
+        return bands.in_turn([(x.launches.plan(framework, device, unguarded, cap), x.sources) for x in parts], guard)
 
     def estimate(self, args: GemmArguments) -> float:
         tensor = args.A.tensor
@@ -196,8 +200,11 @@ class BuiltinGemm(Operator):
         return tuple(programs)
 
     def _programs(self, problem: GemmProblem, card: Arch, sms: int) -> list[Program]:
-        steps = [] if problem.is_empty else self._launches(problem, card, _usable(problem, sms)).steps
-        return [step.program for step in steps]
+        parts = [] if problem.is_empty else self._bands(problem, card, sms)
+        return [step.program for part in parts for step in part.launches.steps]
+
+    def _bands(self, problem: GemmProblem, card: Arch, sms: int) -> list[bands.Band]:
+        return bands.split(problem, lambda part: self._launches(part, card, _usable(problem, sms)))
 
     def _simulated_seconds(self, problem: GemmProblem) -> float:
         m, n, k, batches = problem.size
@@ -285,8 +292,5 @@ def check(problem: GemmProblem) -> None:
             held = ", ".join(element.name for element in CUDA_TYPES)
             raise TypeError(f"`{argument.label}` is {argument.array.dtype.name}; an epilogue's tensors may be {held}")
     for out in (problem.outputs[name] for name, _, reduction in problem.graph.outputs if reduction):
-        if out.array.is_listed or len(out.array.shape) > 3:
-            raise ValueError(
-                f"`{out.label}` is a reduction, whose batch axes must have one stride: keep all of them or none, in "
-                "one contiguous array"
-            )
+        if out.array.is_listed:
+            raise ValueError(f"`{out.label}` is a reduction, which cannot go to a list; pass one stacked array")

@@ -1,6 +1,7 @@
 """From the shapes and strides that callers have to the (rows, columns, batch) matrices that kernels take."""
 
 from math import prod
+from string import ascii_letters
 from typing import Any
 
 from ..lang import TensorType
@@ -9,8 +10,10 @@ from ..layout.coordinates import merge
 from ..runtime.program import LISTED, Array
 from .symbols import divisor, typical
 
-_BATCH_LETTERS = "lhg"
-"""A tensor map has five modes."""
+_BATCH_LETTERS = "lhg" + "".join(letter for letter in ascii_letters if letter not in "lhgmnkrc")
+"""They name a kernel's parameters, as do those of rows and columns. 2^31 batches have fewer modes than this."""
+_TMA_MODES = 5
+"""The most that a tensor map has."""
 
 
 def broadcast(array: Array, shape: tuple[int, ...]) -> Array:
@@ -27,14 +30,15 @@ def batched(name: str, array: Array, batch: tuple[int, ...], matrix: tuple[int, 
     """
     strides = broadcast(array, batch + matrix).strides
     extents, steps = zip(*_merged(batch, strides[:-2]), strict=True)
-    if len(extents) > len(_BATCH_LETTERS):
-        raise ValueError(
-            f"`{name}`'s batch axes {batch}, with strides {strides[:-2]}, cannot be walked with "
-            f"{len(_BATCH_LETTERS)} strides; expand it to the whole batch and make it contiguous"
-        )
     if max(strides) >= LISTED and (steps != (LISTED,) or max(strides[-2:]) >= LISTED):
         raise ValueError(f"`{name}` is a list, which must be the one batch axis of the product; stack it instead")
     return array._replace(shape=(*matrix, *extents), strides=(*strides[-2:], *steps))
+
+
+def fewest_modes(matrix: Array) -> Array:
+    """With its batch modes joined wherever one stride can walk them."""
+    extents, steps = zip(*_merged(matrix.shape[:1:-1], matrix.strides[:1:-1]), strict=True)
+    return matrix._replace(shape=(*matrix.shape[:2], *extents), strides=(*matrix.strides[:2], *steps))
 
 
 def _merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[int, int]]:
@@ -87,7 +91,7 @@ def alignment(matrix: Array, mode: int) -> int:
 
 def tma_modes(matrix: Array) -> list[int]:
     """Those of the first two modes that TMA can take as the contiguous one, the second first."""
-    return [mode for mode in (1, 0) if alignment(matrix, mode) == TMA_ALIGNMENT]
+    return [mode for mode in (1, 0) if len(matrix.shape) <= _TMA_MODES and alignment(matrix, mode) == TMA_ALIGNMENT]
 
 
 def epilogue_type(matrix: Array, written: bool) -> TensorType:
@@ -95,6 +99,8 @@ def epilogue_type(matrix: Array, written: bool) -> TensorType:
     size, (down, across) = matrix.dtype.itemsize, matrix.strides[:2]
     broadcast = "" if written else "m" * (down == 0) + "n" * (across == 0)
     aligned = alignment(matrix, 1)
+    if written and len(matrix.shape) > _TMA_MODES:  # a promise of TMA's alignment would have TMA store it
+        aligned = min(aligned, TMA_ALIGNMENT // 2)
     if not aligned or "n" in broadcast or matrix.shape[1] == 1:
         return matrix_type(matrix, "mnl", broadcast=broadcast)
     vector = divisor(max(aligned // size, 1), matrix.shape[1])

@@ -36,6 +36,8 @@ class GemmProblem:
     merges: bool
     """Whether a reduction takes in what its output already holds."""
     controls: GemmControls
+    begun: frozenset[str] = frozenset()
+    """In a band of a larger problem: the reductions that merge regardless, since earlier bands have written them."""
 
     @classmethod
     def pose(

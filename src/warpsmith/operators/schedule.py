@@ -33,7 +33,7 @@ class GemmLaunches(Launches):
         self.working = working_type(self.accumulator, (x.array.dtype for x in problem.outputs.values()))
         self.operands: list[Any] = []
         self.folds: list[tuple[Any, ...]] = []
-        self.repacked_bytes = 0
+        self.repacked_bytes = self.partial_bytes = 0
 
     def read(self, a: tuple[Reader, int], b: tuple[Reader, int]) -> None:
         """Each comes with the mode to make contiguous, if it must be repacked."""
@@ -116,15 +116,17 @@ class GemmLaunches(Launches):
     def _partials(self, name: str, reduction: str, width: int) -> tuple[str, Passed]:
         """Partial results are a matrix of (result, term), which the GEMM sees as (M, N, batch)."""
         problem, destination, element = self.problem, self.problem.destination(name), self.working
-        (m, n, _, batches), folded = problem.size, [stride == 0 for stride in destination.strides]
-        shape = (*partial_shape(m, n, folded[0], folded[1], width), batches)
-        partials = self.scratch(name, element, shape, sorted(range(3), key=folded.__getitem__))
+        (m, n, *batch), folded = problem.outputs[name].array.shape, [stride == 0 for stride in destination.strides]
+        shape = (*partial_shape(m, n, folded[0], folded[1], width), *batch)
+        partials = self.scratch(name, element, shape, sorted(range(len(shape)), key=folded.__getitem__))
+        self.partial_bytes += prod(shape) * element.itemsize
         results = prod(destination.shape)
         terms = partials._replace(array=Array(0, element, (results, prod(shape) // results), (1, results)))
-        result = Passed(TensorType(destination.dtype, "mnl"), problem.outputs[name]._replace(array=destination))
+        result = Passed(matrix_type(destination, "mnl"), problem.outputs[name]._replace(array=destination))
         block = block_shape(32 if problem.controls.batch_invariant else typical(results), typical(terms.array.shape[1]))
-        self.folds.append((reduction, block, problem.merges, Passed(TensorType(element, "rt", "r"), terms), result))
-        return "m" * folded[0] + "n" * folded[1], Passed(TensorType(element, "mnl"), partials)
+        merges = problem.merges or name in problem.begun
+        self.folds.append((reduction, block, merges, Passed(TensorType(element, "rt", "r"), terms), result))
+        return "m" * folded[0] + "n" * folded[1], Passed(matrix_type(partials.array, "mnl"), partials)
 
     def _fold(self) -> None:
         for arguments in self.folds:
