@@ -11,12 +11,15 @@ import torch
 
 from warpsmith.runtime import driver, nvrtc
 
-from . import host, report
+from . import host, memory, report
 from .suites import SUITES
+
+OTHERS = {"host": host.measure, "memory": memory.measure}
+"""The suites that are not races between kernels."""
 
 
 def main():
-    names = [*SUITES, "host"]
+    names = [*SUITES, *OTHERS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(names)}; all by default")
     parser.add_argument("--results", type=Path, default=report.RESULTS, help="the folder to save them in")
@@ -29,7 +32,7 @@ def main():
     os.environ["WARPSMITH_TUNING_FILE"] = os.devnull  # every figure is untuned
     arguments.results.mkdir(parents=True, exist_ok=True)
     for name in arguments.suites or names:
-        rows = host.measure() if name == "host" else (case.measure() for case in SUITES[name])
+        rows = OTHERS[name]() if name in OTHERS else (case.measure() for case in SUITES[name])
         rounded = [{key: round(x, 3) if isinstance(x, float) else x for key, x in row.items()} for row in rows]
         result = {"suite": name, **environment(), "rows": rounded}
         (arguments.results / f"{name}.json").write_text(json.dumps(result, indent=1) + "\n")

@@ -1,0 +1,45 @@
+"""The most device memory that a call takes, besides its arguments."""
+
+import torch
+
+import warpsmith as ws
+
+from .case import normal
+from .report import ALIGNED
+from .suites import SUITES
+
+_MIB = 2**20
+
+
+def peak(*arguments, **options):
+    """Bytes. Scratch comes from torch's allocator, which counts on the host, so nothing needs to be waited for."""
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    ws.matmul(*arguments, **options)
+    return torch.cuda.max_memory_allocated() - before
+
+
+def repacked(operand):
+    """The bytes of the copy of a (rows, K) operand, whose rows are padded to 128; 0 if TMA reads it in place."""
+    rows, row_bytes = operand.shape[0], operand.shape[1] * operand.element_size()
+    return rows * -(-row_bytes // 128) * 128 if row_bytes % 16 else 0
+
+
+def extra(case):
+    a, b, out = case.inputs()
+    return peak(a, b, out=out) - repacked(a) - repacked(b.mT)
+
+
+def column_sum(m, n, k):
+    a, b = normal(m, k), normal(k, n, major="column")
+    out = a.new_empty(m, n), a.new_empty(n, dtype=torch.float32)
+    return peak(a, b, out=out, epilogue=lambda x: (x, x.sum(0)))
+
+
+def measure():
+    aligned = [case for name in ALIGNED for case in SUITES[name]]
+    for label, cases in (("aligned", aligned), ("random", SUITES["random"])):
+        yield {"case": f"the worst of {len(cases)} {label} shapes", "extra_mib": max(map(extra, cases)) / _MIB}
+    yield {"case": "32768 x 32768 x 512, with a column sum", "extra_mib": column_sum(32768, 32768, 512) / _MIB}
+    for case in SUITES["unaligned"]:
+        yield {"case": f"{case.label}, besides repacked operands", "extra_mib": extra(case) / _MIB}
