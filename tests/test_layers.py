@@ -7,7 +7,7 @@ from tests.support import ROOT, python
 PACKAGE = ROOT / "src" / "warpsmith"
 ROWS = [
     ["errors", "dtypes", "arch"],
-    ["layout"],
+    ["layout", "formats"],
     ["ir"],
     ["atoms"],
     ["lang", "emit", "sim"],

@@ -9,8 +9,8 @@ from typing import Any, Literal, TypeGuard
 import numpy as np
 
 __all__ = [
-    "DType", "bf16", "boolean", "dtype", "e2m1", "e2m3", "e3m2", "e4m3", "e5m2", "e8m0", "f16", "f32", "f64",
-    "i4", "i8", "i16", "i32", "i64", "tf32", "u8", "u16", "u32", "u64",
+    "DType", "bf16", "boolean", "dtype", "e2m1", "e2m3", "e3m2", "e4m3", "e5m2", "e8m0", "f16", "f32", "f64", "i2",
+    "i4", "i8", "i16", "i32", "i64", "tf32", "u2", "u4", "u8", "u16", "u32", "u64",
 ]  # fmt: skip
 
 _BY_NAME: dict[str, DType] = {}
@@ -66,11 +66,14 @@ class DType:
 
 
 boolean = DType("bool", "Boolean", 8, "bool", "bool")
+i2 = DType("i2", "Int2", 2, "signed", "int2")
 i4 = DType("i4", "Int4", 4, "signed", "int4")
 i8 = DType("i8", "Int8", 8, "signed", "int8")
 i16 = DType("i16", "Int16", 16, "signed", "int16")
 i32 = DType("i32", "Int32", 32, "signed", "int32")
 i64 = DType("i64", "Int64", 64, "signed", "int64")
+u2 = DType("u2", "Uint2", 2, "unsigned", "uint2")
+u4 = DType("u4", "Uint4", 4, "unsigned", "uint4")
 u8 = DType("u8", "Uint8", 8, "unsigned", "uint8")
 u16 = DType("u16", "Uint16", 16, "unsigned", "uint16")
 u32 = DType("u32", "Uint32", 32, "unsigned", "uint32")

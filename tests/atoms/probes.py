@@ -343,11 +343,17 @@ def mma(x, out, *, dtype, n, span, a_mn, b_mn):
 
 def raw_operands(a, b):
     """For tf32, small whole numbers with noise in the 13 bits that must not count. Bytes take all their values."""
+    if a in (t.e4m3, t.e5m2):
+        both = noise(8192, dtype=a.numpy), noise(24576, dtype=b.numpy)
+        return [np.concatenate([x.view(np.int32) for x in both]), np.zeros((128, 24), np.int32)]
     words = noise(8192, dtype=np.float32).view(np.int32) | noise(8192, low=0, high=2**13)
     return [words if a is t.tf32 else noise(8192, low=-(2**31), high=2**31), np.zeros((128, 24), np.int32)]
 
 
-@probe(raw_operands, [{"a": a, "b": b} for a, b in ((t.tf32, t.tf32), (t.i8, t.i8), (t.i8, t.u8), (t.u8, t.i8))])
+OTHER_WIDTHS = (t.tf32, t.tf32), (t.i8, t.i8), (t.i8, t.u8), (t.u8, t.i8), (t.e4m3, t.e4m3), (t.e4m3, t.e5m2)
+
+
+@probe(raw_operands, [{"a": a, "b": b} for a, b in OTHER_WIDTHS])
 def mma_of_other_widths(x, out, *, a, b):
     launch(blocks=1, threads=128)
     total = wgmma_atoms.accumulator_type(a)

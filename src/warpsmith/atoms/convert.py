@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, bf16, boolean, f16, f32, f64, i8, i16, i32, i64, tf32, u8, u16, u32, u64
+from ..dtypes import DType, bf16, boolean, e4m3, e5m2, e8m0, f16, f32, f64, i8, i16, i32, i64, tf32, u8, u16, u32, u64
 from ..ir import Atom, Elementwise, Registers
 from .alu import elementwise, ptx_function, represent
 from .machine import Array, Warp, atom
@@ -18,6 +18,10 @@ NATIVE = {
 
 RAW = {f16: "u16", bf16: "u16", tf32: "u32"}
 """The types that live in registers as raw bits, and convert only to and from f32."""
+
+BYTE_FLOATS = dict.fromkeys((e4m3, e5m2, e8m0), "u8")
+"""Raw bits too, which no one operation converts on every card."""
+RAW |= BYTE_FLOATS
 
 CUDA_TYPES = NATIVE | RAW
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DType, bf16, f16, f32, f64, i8, i32, tf32, u8
+from ..dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8
 from ..ir import Atom, Registers
 from .convert import as_tf32
 from .machine import ALL_LANES, SHARED, Array, Warp, atom, converged, lanes
@@ -45,6 +45,7 @@ FORMS = (
     Form(16, 8, 8, tf32, tf32, f32, since=80),
     *(Form(8, 8, 16, a, b, i32, since=75) for a, b in product((i8, u8), repeat=2)),
     *(Form(16, 8, 32, a, b, i32, since=80) for a, b in product((i8, u8), repeat=2)),
+    *(Form(16, 8, 32, a, b, f32, since=89) for a, b in product((e4m3, e5m2), repeat=2)),
     Form(8, 8, 4, f64, f64, f64, since=80),
     Form(16, 8, 4, f64, f64, f64, since=90),
     Form(16, 8, 8, f64, f64, f64, since=90),

@@ -4,7 +4,7 @@ Python's own `if` and `for` run while tracing, and are the template language. Ru
 and `loop`, and run-time state changes only by a store to a `variable`.
 """
 
-from . import copies, flags, math, mma, tma, wgmma
+from . import copies, flags, math, mma, narrow, packed, tma, wgmma
 from .barriers import Mbarrier, Mbarriers, fence_mbarrier_init
 from .control import loop, otherwise, role, unrolled, when
 from .copies import copy_to_block
@@ -31,18 +31,17 @@ from .grid import (
     warp_index,
 )
 from .host import Divisor, on_host
-from .kernel import ScalarType, TensorType, trace
+from .kernel import Bundle, ScalarType, TensorType, trace
 from .printing import print
 from .tensor import Tensor, TensorSpec, prefetch_l2, shared, stmatrix
 from .values import Value, Variable, ceil_div, constant, join, maximum, minimum, registers, variable, where
 
 __all__ = [
-    "Divisor", "Mbarrier", "Mbarriers", "ScalarType", "Tensor", "TensorSpec", "TensorType", "Value", "Variable",
-    "block_count", "block_index", "ceil_div", "cluster_rank", "constant", "copies", "copy_to_block", "elect_one",
-    "fence_mbarrier_init", "fence_proxy_async", "flags", "fragments", "join", "lane_index", "launch", "loop", "math",
-    "maximum", "minimum", "mma", "on_host", "otherwise", "prefetch_l2", "print", "registers", "resident_blocks", "role",
-    "scheduling_fence", "shared", "shuffle", "shuffle_xor", "stmatrix", "sync_block", "sync_cluster", "sync_warp",
-    "sync_warpgroup",
-    "target", "thread_index", "tma", "trace", "unrolled", "variable", "wait_for_previous_kernel", "warp_index", "wgmma",
-    "when", "where",
+    "Bundle", "Divisor", "Mbarrier", "Mbarriers", "ScalarType", "Tensor", "TensorSpec", "TensorType", "Value",
+    "Variable", "block_count", "block_index", "ceil_div", "cluster_rank", "constant", "copies", "copy_to_block",
+    "elect_one", "fence_mbarrier_init", "fence_proxy_async", "flags", "fragments", "join", "lane_index", "launch",
+    "loop", "math", "maximum", "minimum", "mma", "narrow", "on_host", "otherwise", "packed", "prefetch_l2", "print",
+    "registers", "resident_blocks", "role", "scheduling_fence", "shared", "shuffle", "shuffle_xor", "stmatrix",
+    "sync_block", "sync_cluster", "sync_warp", "sync_warpgroup", "target", "thread_index", "tma", "trace", "unrolled",
+    "variable", "wait_for_previous_kernel", "warp_index", "wgmma", "when", "where",
 ]  # fmt: skip

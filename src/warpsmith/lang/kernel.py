@@ -43,11 +43,15 @@ class ScalarType:
     dtype: DType
 
 
+class Bundle:
+    """The base of a frozen dataclass that is one argument of a kernel, and whose fields are treated as arguments."""
+
+
 def trace(function: Callable[..., None], *arguments: Any, arch: Arch = SM90A, name: str | None = None) -> ir.Kernel:
     """Run `function` once to get its IR.
 
-    A `TensorType` or `ScalarType` among the arguments, or among the values of a dict there, becomes a run-time
-    argument of the kernel. Anything else is passed as it is, and so is fixed at compile time.
+    A `TensorType` or `ScalarType` among the arguments, or in a dict or a `Bundle` there, becomes a run-time argument
+    of the kernel. Anything else is passed as it is, and so is fixed at compile time.
     """
     kernel = ir.Kernel(name or function.__name__, arch)
     tracer = Tracer(kernel, sys._getframe())
@@ -72,6 +76,9 @@ def _argument(tracer: Tracer, name: str, given: Any) -> Any:
 
     if isinstance(given, dict):
         return {key: _argument(tracer, str(key), entry) for key, entry in given.items()}
+    if isinstance(given, Bundle):
+        parts = {field: _argument(tracer, f"{name}_{field}", entry) for field, entry in vars(given).items()}
+        return type(given)(**parts)
     if isinstance(given, ScalarType):
         tracer.kernel.arguments.append(provided(given.dtype, name))
         return Value(tracer.kernel.arguments[-1])

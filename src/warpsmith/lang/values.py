@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import ir
 from ..atoms import alu
-from ..atoms.convert import CUDA_TYPES, RAW, convert, reinterpret
+from ..atoms.convert import BYTE_FLOATS, CUDA_TYPES, RAW, convert, reinterpret
 from ..dtypes import DType, boolean, f32, i32, i64
 from ..layout import Layout, Symbolic, cosize, size
 from .source import Named
@@ -64,6 +64,10 @@ class Value(Symbolic, Named):
             return self
         if f32 not in (self.dtype, dtype) and (self.dtype in RAW or dtype in RAW):
             return self.to(f32).to(dtype)
+        if self.dtype in BYTE_FLOATS or dtype in BYTE_FLOATS:
+            from . import narrow  # it is written in this language
+
+            return narrow.widened(self) if dtype is f32 else narrow.narrowed(self, dtype)
         return compute(convert(self.dtype, _held(dtype)), self.read())
 
     def reinterpret(self, dtype: DType) -> Value:

@@ -3,7 +3,7 @@
 from math import gcd
 
 from ..atoms import wgmma
-from ..dtypes import DType, bf16, f16, i8, tf32, u8, u64
+from ..dtypes import DType, bf16, e4m3, e5m2, f16, i8, tf32, u8, u64
 from ..layout import Layout, coalesce, composition
 from .tensor import Tensor
 from .tracer import current, error
@@ -33,8 +33,8 @@ def operand_layout(dtype: DType, rows: int, k: int, k_major: bool, swizzle: int 
 
 class _Operand:
     def __init__(self, tile: Tensor, name: str) -> None:
-        if tile.space != "shared" or len(tile.shape) != 2 or tile.dtype not in (f16, bf16, tf32, i8, u8):
-            raise error(f"`{name}` must be a two-mode tile of f16, bf16, tf32, i8 or u8 in shared memory")
+        if tile.space != "shared" or len(tile.shape) != 2 or tile.dtype not in (f16, bf16, tf32, e4m3, e5m2, i8, u8):
+            raise error(f"`{name}` must be a two-mode tile of f16, bf16, tf32, e4m3, e5m2, i8 or u8 in shared memory")
         self.tile, (rows, k), span = tile, tile.shape, max(tile.swizzle, 16)
         self.shape = rows, k
         if rows % 8 or k * tile.dtype.itemsize % _K_BYTES:
@@ -94,7 +94,8 @@ def mma(accumulator: Variable, a: Tensor | Value, b: Tensor, keep: Value | bool 
     m, total = left.shape[0], wgmma.accumulator_type(a.dtype)
     if total.is_integer and n > 24 and n % 16:
         raise error(f"an integer wgmma takes 8, 16, 24 or a multiple of 16 rows of `b`, not {n}")
-    if not (a.dtype is b.dtype or a.dtype.width == b.dtype.width == 8) or left.shape[1] != k or m % ROWS or n > 256:
+    mixes = a.dtype.width == b.dtype.width == 8 and a.dtype.is_float == b.dtype.is_float
+    if not (a.dtype is b.dtype or mixes) or left.shape[1] != k or m % ROWS or n > 256:
         raise error(
             f"wgmma takes (a multiple of {ROWS}, K) by (up to 256, K) of one type, "
             f"not {a.dtype.name} {left.shape} by {b.dtype.name} {b.shape}"

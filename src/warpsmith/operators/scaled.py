@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum
 from math import prod
 from typing import Any
 
-from .operand import Operand, as_dense, forwarded
+from ..dtypes import i8, u8
+from ..runtime.frameworks import unpacked
+from ..runtime.program import Array
+from .operand import DenseTensor, Operand, as_dense, forwarded
 from .status import Status
+from .tensors import TensorWrapper, to_cutlass_type
+
+ARRAYS = "quantized", "scale", "global_scale", "zeros", "group_index", "order"
+"""The fields of a `ScaledOperand` that are tensors."""
 
 
 class ScaleMode(Enum):
@@ -55,23 +62,92 @@ class ScaleSwizzleMode(Enum):
 
 @dataclass(unsafe_hash=True)
 class ScaledOperand(Operand):
-    """Each value is its `quantized` element times its block's `scale`. Attributes that it lacks are `quantized`'s."""
+    """Each value is its `quantized` element times its block's `scale`. Attributes that it lacks are `quantized`'s.
+
+    Scales are ([L,] outer blocks, K blocks) for an A and for a B alike, unless they are swizzled.
+    """
 
     quantized: Any
     scale: Any
     mode: Mode
     swizzle: ScaleSwizzleMode
+    _: KW_ONLY
+    global_scale: Any = None
+    """Multiplies every value. It has one element, or one for each outer index."""
+    zeros: Any = None
+    """Shaped like the scales. Integers give `(element - zero) * scale`, and floats `element * scale + zero`."""
+    group_index: Any = None
+    """int32 (K,): the block along K that each column belongs to, where blocks are not runs."""
+    order: Any = None
+    """int32 (K,): the index along K that each stored column stands for, where they were permuted."""
+    element: Any = None
+    """The elements' type, where `quantized` holds bare bytes. Those of 4 or 2 bits are packed along K, low first."""
+    scale_element: Any = None
+    """The scales' type, where `scale` holds bare bytes."""
+    k_axis: int | None = None
+    """The axis of `quantized` that blocks run along, -1 or -2. By default it is whichever a product takes as K."""
 
     def __post_init__(self) -> None:
-        self.quantized, self.scale = as_dense(self.quantized, "quantized"), as_dense(self.scale, "scale")
+        for name in ARRAYS:
+            if (given := getattr(self, name)) is not None or name in ARRAYS[:2]:
+                setattr(self, name, as_dense(given, name))
+        for name in ("element", "scale_element"):
+            if (given := getattr(self, name)) is not None:
+                setattr(self, name, to_cutlass_type(given, name))
+        if self.k_axis not in (None, -1, -2):
+            raise ValueError(f"`k_axis` must be -1, -2 or None, not {self.k_axis!r}")
         _check_format(self.mode, self.swizzle)
 
     def copy(self) -> ScaledOperand:
-        return ScaledOperand(self.quantized.copy(), self.scale.copy(), self.mode, self.swizzle)
+        copies: dict[str, Any] = {name: DenseTensor(x) for name, x in self.arrays().items()}
+        return replace(self, **copies)
+
+    def arrays(self) -> dict[str, Any]:
+        """Its tensors as they were given, by field."""
+        held = ((name, x.tensor) for name in ARRAYS if (x := getattr(self, name)) is not None)
+        return {name: x.runtime_tensor if type(x) is TensorWrapper else x for name, x in held}
+
+    @property
+    def traits(self) -> Hashable:
+        """All about it but its tensors."""
+        return self.mode, self.swizzle, self.element, self.scale_element, self.k_axis
 
     @property
     def key(self) -> Hashable:
-        return self.quantized.key, self.scale.key, _padded(self.mode, 3), self.swizzle
+        held = (getattr(self, name) for name in ARRAYS)
+        return *(None if x is None else x.key for x in held), self.traits
+
+    @property
+    def T(self) -> ScaledOperand:
+        """With its last two axes swapped: a quantised (N, K) weight as a B. The scales stay as they are."""
+        stored, k_axis = self.arrays()["quantized"], -1 if self.k_axis == -2 else -2
+        return self if len(stored.shape) < 2 else replace(self, quantized=stored.swapaxes(-1, -2), k_axis=k_axis)
+
+    mT = T
+
+    def elements(self, name: str = "quantized") -> Array:
+        """Where they are, counted one by one."""
+        stored: Array = self.quantized.wrapper.array
+        if self.element in (None, stored.dtype):
+            return stored
+        if stored.dtype not in (u8, i8) or self.element.width > 8:
+            raise TypeError(
+                f"`{name}` is {stored.dtype.name} with `element` {self.element.name}; `element` is for bytes, so "
+                "leave it out or view the tensor as uint8"
+            )
+        stored = stored._replace(dtype=self.element)
+        try:
+            return stored if self.element.width > 4 else unpacked(stored, 8 // self.element.width, self.k_axis)
+        except (ValueError, IndexError):
+            raise ValueError(f"`{name}` has several elements to a byte, and must be contiguous along K") from None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.elements().shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.element or self.quantized.dtype
 
     @staticmethod
     def numel_scale(quantized_shape: Sequence[int], mode: Mode, swizzle: ScaleSwizzleMode) -> int:
@@ -88,7 +164,7 @@ class ScaledOperand(Operand):
 
     def check_scale_count(self, name: str, k_axis: int) -> Status:
         """`k_axis` is -1 for an A, and -2 for a B."""
-        *batch, rows, columns = self.quantized.wrapper.shape
+        *batch, rows, columns = self.shape
         shape = (*batch, rows, columns) if k_axis == -1 else (*batch, columns, rows)
         needed, count = self.numel_scale(shape, self.mode, self.swizzle), self.scale.wrapper.numel()
         if count == needed:

@@ -10,6 +10,7 @@ from .mma_mainloop import FragmentReader, MmaMainloop
 from .multistage import Multistage
 from .parallel_split_k import ParallelSplitKScheduler
 from .pipeline import Loader, Pipeline, Slot
+from .quantized import Quantized
 from .region import Accumulator, Fragment, Region
 from .scheduler import PersistentScheduler, Tile
 from .shared_tile import SharedTile
@@ -24,8 +25,8 @@ from .warp_mainloop import WarpMainloop
 __all__ = [
     "Accumulator", "Cluster", "ClusterSplitKScheduler", "Conversion", "ConvertingPipeline", "Cooperative",
     "DirectStore", "Epilogue", "Fragment", "FragmentReader", "Loader", "MmaMainloop", "Multistage",
-    "ParallelSplitKScheduler", "PersistentScheduler", "PingPong", "Pipeline", "Region", "RegisterMainloop", "RowStore",
-    "Share", "SharedTile", "SideBySide", "SimtMainloop", "Slot", "SplitKScheduler", "Staging", "SteppedMainloop",
-    "StreamKScheduler", "ThreadLoader", "Tile", "TilePerBlock", "TmaLoader", "TmaStore", "WarpMainloop",
-    "WgmmaMainloop",
+    "ParallelSplitKScheduler", "PersistentScheduler", "PingPong", "Pipeline", "Quantized", "Region", "RegisterMainloop",
+    "RowStore", "Share", "SharedTile", "SideBySide", "SimtMainloop", "Slot", "SplitKScheduler", "Staging",
+    "SteppedMainloop", "StreamKScheduler", "ThreadLoader", "Tile", "TilePerBlock", "TmaLoader", "TmaStore",
+    "WarpMainloop", "WgmmaMainloop",
 ]  # fmt: skip

@@ -42,6 +42,10 @@ class Framework:
         """Whether `x` has a type and a layout but no memory, and therefore no `device`."""
         return False
 
+    def packs(self, element: DType) -> bool:
+        """Whether an array of this type holds several elements in a byte."""
+        return False
+
     def writable(self, x: Any) -> bool:
         return True
 
@@ -114,6 +118,9 @@ class Torch(Framework):
     def is_fake(self, x: Any) -> bool:
         return bool(x.is_meta)
 
+    def packs(self, element: DType) -> bool:
+        return element is e2m1
+
     def refuse_gradient(self, x: Any, name: str) -> None:
         if x.requires_grad and self.records_gradients():
             raise ValueError(
@@ -146,7 +153,7 @@ class Torch(Framework):
             raise ValueError("is a lazily negated view; call `.resolve_neg()` on it")
         element = self.element(x.dtype)
         array = Array(self.address(x), element, tuple(x.shape), x.stride())
-        return _unpaired(array) if element is e2m1 else array
+        return unpacked(array) if element is e2m1 else array
 
 
 class FakeTorch(Torch):
@@ -225,6 +232,9 @@ class DLPack(Framework):
         index = dlpack.gpu_index(x)
         return settings.get() if index is None else gpu(index)
 
+    def packs(self, element: DType) -> bool:
+        return element.width == 4
+
     def writable(self, x: Any) -> bool:
         return self.hold(x).writable
 
@@ -242,18 +252,22 @@ class DLPack(Framework):
 
     def _describe(self, x: Any) -> Array:
         export = self.hold(x)
-        return _unpaired(export.array) if export.in_pairs else export.array
+        return unpacked(export.array) if export.in_pairs else export.array
 
 
-def _unpaired(pairs: Array) -> Array:
-    """An array of bytes that each hold two elements, as an array of elements. They are paired along stride 1."""
-    unit = [(pairs.shape[axis] > 1, axis) for axis, stride in enumerate(pairs.strides) if stride == 1]
+def unpacked(stored: Array, count: int = 2, axis: int | None = None) -> Array:
+    """An array of bytes that each hold `count` elements, as an array of those. They run along an axis of stride 1."""
+    axes = range(len(stored.shape))
+    if axis is None:
+        unit = [(stored.shape[i] > 1, i) for i in axes if stored.strides[i] == 1]
+    else:
+        unit = [(True, axes[axis])] * (stored.strides[axis] == 1 or stored.shape[axis] <= 1 or 0 in stored.shape)
     if not unit:
-        raise ValueError("is packed two elements to a byte, and needs an axis of stride 1; make it contiguous")
+        raise ValueError(f"is packed {count} elements to a byte, and needs an axis of stride 1; make it contiguous")
     _, packed = max(unit)
-    shape = tuple(2 * extent if axis == packed else extent for axis, extent in enumerate(pairs.shape))
-    strides = tuple(1 if axis == packed else 2 * stride for axis, stride in enumerate(pairs.strides))
-    return pairs._replace(shape=shape, strides=strides)
+    shape = tuple(extent * count if i == packed else extent for i, extent in enumerate(stored.shape))
+    strides = tuple(1 if i == packed else count * stride for i, stride in enumerate(stored.strides))
+    return stored._replace(shape=shape, strides=strides)
 
 
 _KNOWN = {

@@ -1,0 +1,98 @@
+"""A quantised matrix in global memory, as a kernel sees it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from ..dtypes import f32
+from ..formats import FP8, WHOLE, Format
+from ..lang import Bundle, Tensor, Value, ceil_div, join, narrow, where
+from ..layout import Layout
+from .region import Index
+
+
+@dataclass(frozen=True)
+class Quantized(Bundle):
+    """The fields are tensors. Before the trace they are whatever stands for those."""
+
+    format: Format
+    data: Any
+    """(rows, bytes along K, batch)."""
+    scale: Any = None
+    """(row blocks, K blocks, batch). Swizzled, it is (1, all of a batch's, batch)."""
+    zeros: Any = None
+    """As unswizzled scales."""
+    group_index: Any = None
+    """(1, K, batch)."""
+    global_scale: Any = None
+    """(rows, 1, batch). A GEMM leaves an operand's to its epilogue."""
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        rows, length, batches = self.data.shape
+        return rows, length * self.format.per_byte, batches
+
+    @property
+    def blocks(self) -> Any:
+        """Along K."""
+        return ceil_div(self.shape[1], self.format.block[1]) if self.format.swizzled else self.scale.shape[1]
+
+    def block_of(self, index: Index, mode: int) -> Index:
+        extent = self.format.block[mode]
+        return 0 if extent == WHOLE else index // extent
+
+    def scales_from(self, row: Index, block: Index, batch: Index) -> Tensor:
+        """The scales of the matrix's `row`, from that block along K on. Swizzled ones run on to a multiple of 4."""
+        if not self.format.swizzled:
+            return self._from(self.scale, row, block, batch)
+        r = self.block_of(row, 0)
+        tile = r // 128 * ceil_div(self.blocks, 4) + block // 4
+        first: Tensor = self.scale.plane(batch).at(Layout(4), tile * 512 + r % 32 * 16 + r // 32 % 4 * 4 + block % 4)
+        return first
+
+    def zeros_from(self, row: Index, block: Index, batch: Index) -> Tensor:
+        return self._from(self.zeros, row, block, batch)
+
+    def fetch(
+        self, row: Value, k: Value, batch: Index, count: int, enabled: Value | bool = True
+    ) -> Callable[[], Value]:
+        """Start to load `count` elements of a row, from a multiple of that. Any layout will do.
+
+        The result works out their values in f32, without the global scale. They are zeros beyond an edge.
+        """
+        form, (rows, length, _), data = self.format, self.shape, self.data
+        inside = [(row < rows) & enabled & (k + i < length) for i in range(count)]
+        size, line = count // form.per_byte, data.plane(batch).at(data.layout[1], data.layout(row, k // form.per_byte))
+        vector = min(data.vector, size) if data.contiguous_mode == 1 else 1
+        stored = join(line.load(i, vector, inside[i * form.per_byte]) for i in range(0, size, vector))
+
+        scales, zeros = [], []
+        run = 1 if form.indexed or form.block[1] % count else count
+        for i in range(0, count * (form.scale is not None), run):
+            block, exists = self.block_of(k + i, 1), inside[i]
+            if form.indexed:
+                block = self.group_index.plane(batch).load((0, k + i), 1, exists)[0]
+                exists = exists & (block >= 0) & (block < self.blocks)
+            scales.append(self.scales_from(row, block, batch).load(0, 1, exists))
+            zeros += [self.zeros_from(row, block, batch).load(0, 1, exists)] if form.zeros else []
+
+        def values() -> Value:
+            if form.element in FP8:
+                result = stored.reinterpret(form.element).to(f32)
+            else:
+                result = narrow.decode(narrow.unpack(stored, form.bits), form.element)
+            if form.scale is None:
+                return result
+            spread = Layout((run, count // run), (0, 1))
+            scale = join(scales).reinterpret(form.scale).to(f32).view(spread)
+            if form.zeros:
+                zero = join(zeros).to(f32).view(spread)
+                result = result * scale + zero if form.zeros.is_float else (result - zero) * scale
+            else:
+                result = result * scale
+            return where(join(inside), result, 0.0)
+
+        return values
+
+    def _from(self, tensor: Tensor, row: Index, block: Index, batch: Index) -> Tensor:
+        return tensor.plane(batch).at(tensor.layout[1], tensor.layout[:2](self.block_of(row, 0), block))
