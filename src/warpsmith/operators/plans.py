@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ..arch import Arch
 from ..dtypes import DType, i64
 from ..kernels.write_table import ENTRIES, write_table
-from ..lang import ScalarType, TensorType, ceil_div, trace
+from ..lang import Bundle, ScalarType, TensorType, ceil_div, trace
 from ..runtime.frameworks import Device, Framework
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array, Launch, Program
@@ -61,6 +61,8 @@ class Launches:
         def traced(given: Any) -> Any:
             if isinstance(given, dict):
                 return _Items((name, traced(x)) for name, x in given.items())
+            if isinstance(given, Bundle):
+                return type(given)(**{field: traced(x) for field, x in vars(given).items()})
             if not isinstance(given, Passed):
                 return given
             sources.append(source := given.source)
