@@ -62,7 +62,8 @@ class Quantized(Bundle):
         """
         form, (rows, length, _), data = self.format, self.shape, self.data
         inside = [(row < rows) & enabled & (k + i < length) for i in range(count)]
-        size, line = count // form.per_byte, data.plane(batch).at(data.layout[1], data.layout(row, k // form.per_byte))
+        size = count // form.per_byte
+        line = data.plane(batch).at(data.layout[1], data.layout[:2](row, k // form.per_byte))
         vector = min(data.vector, size) if data.contiguous_mode == 1 else 1
         stored = join(line.load(i, vector, inside[i * form.per_byte]) for i in range(0, size, vector))
 
