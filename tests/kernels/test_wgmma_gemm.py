@@ -16,8 +16,8 @@ import warpsmith as ws
 from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product
 from warpsmith.functions import calls
 from warpsmith.operators import menu, plans
-from warpsmith.operators.forms import OFFERS
 from warpsmith.operators.menu import choice as configured
+from warpsmith.operators.offers import OFFERS
 from warpsmith.parts import ClusterSplitKScheduler, ParallelSplitKScheduler, PingPong, SplitKScheduler, StreamKScheduler
 
 OTHERS = configured(256, 128, 2, (1, 2)), configured(128, 96, 2, (2, 2))

@@ -8,8 +8,10 @@ import numpy as np
 from ..dtypes import DType, dtype, f32, f64, is_number
 from ..operators import selection, views
 from ..operators.controls import GemmControls
-from ..operators.forms import Offer, check_out_dtype, offer_for
-from ..operators.problem import GemmProblem, shapes_of
+from ..operators.encodings import describe_all
+from ..operators.offers import Offer, check_out_dtype, offer_for
+from ..operators.problem import GemmProblem, kinds_of, shapes_of
+from ..operators.scaled import ScaledOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
 from ..runtime.overlap import Argument
@@ -34,7 +36,7 @@ class Posed(NamedTuple):
 
 def call(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Any:
     """`given` has what each of the recipe's labels stands for, with None for an output that is to be allocated."""
-    key, values = [recipe, options], []
+    key, values, parts = [recipe, options], [], []
     try:
         for x in given:
             if (framework := BY_TYPE[type(x)]) is not None:
@@ -43,16 +45,24 @@ def call(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Any:
             elif type(x) is list:
                 values.append(addresses := lists.Addresses(x))
                 key.append(addresses.signature)
+            elif type(x) is ScaledOperand:
+                held = x.arrays()
+                framework = BY_TYPE[type(held["quantized"])]
+                assert framework
+                first, *others = each = list(map(framework.address, held.values()))
+                key += x.traits, *held, *map(framework.signature, held.values()), *[address & 15 for address in each]
+                values.append(first)
+                parts += others
             else:
                 values.append(x)
                 key.append(type(x))
         run = _calls[tuple(key)]
-    except (KeyError, TypeError, RuntimeError):  # planning says what is wrong, where something is
+    except (KeyError, TypeError, RuntimeError, AttributeError):  # planning says what is wrong, where something is
         run = _plan(recipe, given, options)
         if len(_calls) >= _MAX_CALLS:
             _calls.clear()
         _calls[tuple(key)] = run
-    return run(given, values)
+    return run(given, values + parts if parts else values)
 
 
 def forget() -> None:
@@ -61,18 +71,20 @@ def forget() -> None:
 
 
 def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
-    """Check a call's arguments. Slots are positions in `given`."""
+    """Check a call's arguments. Slots are positions in `given`, and go on with the scaled operands' further tensors."""
     labels, graph, out_dtype, controls = recipe.labels, recipe.graph, options[0], GemmControls(*options[1:])
     first_input, first_output = 1 + recipe.products, len(given) - len(graph.outputs)
     numbers = {slot for slot in range(first_input, first_output) if is_number(given[slot])}
     fresh = {slot for slot in range(first_output, len(given)) if given[slot] is None}
     present = [slot for slot in range(len(given)) if slot not in numbers | fresh]
-    entries = {slot: lists.entries_of(labels[slot], given[slot]) for slot in present}
+    entries = {slot: _arrays_of(labels[slot], given[slot], slot < first_input) for slot in present}
     framework, device = common({label: x for slot in present for label, x in entries[slot].items()})
-    arguments = {}
+    scaled = {labels[i]: (x, i, -2 if i else -1) for i, x in enumerate(given) if type(x) is ScaledOperand}
+    (elements, encodings), arguments = describe_all(scaled, first=len(given)), {}
     for slot in present:
         describe = lists.describe if type(given[slot]) is list else framework.describe
-        arguments[slot] = Argument(labels[slot], slot, describe(given[slot], labels[slot]))
+        label = labels[slot]
+        arguments[slot] = elements.get(label) or Argument(label, slot, describe(given[slot], label))
         for label, x in entries[slot].items():
             framework.refuse_gradient(x, label)
             if slot >= first_output:
@@ -82,7 +94,8 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     a, weights, shape = _as_matrices(a, weights)
     inputs = {name: arguments.get(slot, slot) for slot, name in enumerate(graph.inputs, first_input)}
     frames = views.frames(graph, shape, shapes_of(inputs))
-    element = _out_dtype(out_dtype, offer_for(a, *weights.values()), arguments.get(first_output), recipe)
+    offer = offer_for(kinds_of((a, *weights.values()), encodings))
+    element = _out_dtype(out_dtype, offer, arguments.get(first_output), recipe)
 
     outputs, allocators = {}, {}
     for slot, (name, node, reduction) in enumerate(graph.outputs, first_output):
@@ -99,7 +112,7 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
             raise ValueError(f"`{name}` is {arguments[slot].array.shape}, and must be {returned}")
         outputs[name] = Argument(name, slot, array)
 
-    problem = GemmProblem.pose(a, weights, shape, graph, inputs, outputs, recipe.merges, controls)
+    problem = GemmProblem.pose(a, weights, shape, graph, inputs, outputs, recipe.merges, controls, encodings)
     return Posed(problem, framework, device, allocators)
 
 
@@ -107,12 +120,12 @@ def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[
     problem, framework, device, by_slot = pose(recipe, given, options)
     plan = selection.best(problem, device).plan(problem, framework, device, fresh=set(by_slot))
     allocators, first_output = list(by_slot.items()), len(given) - len(recipe.graph.outputs)
-    is_list, address, waits = type(given[0]) is list, framework.address, not framework.shares_stream
-    current_stream = framework.stream_getter(given[0][0] if is_list else given[0])
+    is_array, address, waits = BY_TYPE[type(given[0])] is not None, framework.address, not framework.shares_stream
+    current_stream = framework.stream_getter(given[0] if is_array else _first_array(given[0]))
     returned_slots = slice(first_output, None) if recipe.returns_all else first_output
 
     def run(given: Any, values: list[Any]) -> Any:
-        like = given[0][0] if is_list else given[0]
+        like = given[0] if is_array else _first_array(given[0])
         if allocators:
             given = list(given)
             for slot, allocate in allocators:
@@ -124,6 +137,19 @@ def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[
         return tuple(given[returned_slots]) if recipe.returns_all else given[returned_slots]
 
     return run
+
+
+def _first_array(given: list[Any] | ScaledOperand) -> Any:
+    return given[0] if isinstance(given, list) else given.arrays()["quantized"]
+
+
+def _arrays_of(label: str, given: Any, is_operand: bool) -> dict[str, Any]:
+    """By the names that errors call them."""
+    if type(given) is not ScaledOperand:
+        return lists.entries_of(label, given)
+    if not is_operand:
+        raise TypeError(f"`{label}` must be an array, not a ScaledOperand; pass `ws.dequantize` of it")
+    return {f"{label}.{name}": x for name, x in given.arrays().items()}
 
 
 def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, launch, wait_for_previous_kernel
-from ..parts import Cluster, Multistage, ThreadLoader
+from ..parts import Cluster, DequantizingLoader, Multistage, Quantized, ThreadLoader
 from ..parts.epilogue import Epilogue, Graph
 from .general_config import GeneralConfig
 
@@ -15,8 +15,8 @@ def general_gemm(
     graph: Graph,
     reduced: Mapping[str, str],
     working: DType,
-    a: Tensor,
-    weights: Mapping[str, Tensor],
+    a: Tensor | Quantized,
+    weights: Mapping[str, Tensor | Quantized],
     inputs: Mapping[str, Tensor | Value],
     outputs: Mapping[str, Tensor],
     scratch: Mapping[str, Tensor],
@@ -31,7 +31,11 @@ def general_gemm(
     scheduler = config.scheduler((m, n, k, batches), (tile_m, tile_n, tile_k), Cluster(), config.band, **scratch)
     launch(blocks=scheduler.blocks, threads=config.threads, blocks_per_sm=config.blocks_per_sm)
 
-    def loader(tensor: Tensor, side: Literal["m", "n"], rows: int) -> ThreadLoader:
+    def loader(tensor: Tensor | Quantized, side: Literal["m", "n"], rows: int) -> ThreadLoader:
+        if isinstance(tensor, Quantized):
+            assert config.precision.operand
+            tile = config.mainloop.arrange(config.precision.operand, rows, tile_k, k_major=True)
+            return DequantizingLoader(tensor, side, tile, config.threads)
         tile = config.mainloop.arrange(tensor.dtype, rows, tile_k, k_major=tensor.contiguous_mode != 0)
         return ThreadLoader(tensor, side, tile, config.threads)
 

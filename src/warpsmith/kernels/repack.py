@@ -21,10 +21,11 @@ _PAIRS = 8
 _RUN = 32 * 2 * _PAIRS
 
 
-def repack(source: Tensor, packed: Tensor) -> None:
+def repack(source: Tensor, packed: Tensor, order: Tensor | None) -> None:
     """Both are (row, column, batch). `packed` has contiguous rows of even length, with zeros where `source` ends.
 
     A warp takes a run of one row. Its lanes load single elements, which need no alignment, and store pairs.
+    With `order`, column j comes from the source's `order[0, j]`, and is zero if there is no such.
     """
     rows, columns, batches = packed.shape
     runs_in_a_row, rows_in_a_batch = Divisor(ceil_div(columns, _RUN)), Divisor(rows)
@@ -41,6 +42,10 @@ def repack(source: Tensor, packed: Tensor) -> None:
     values = registers(source.dtype, 2 * _PAIRS)
     for i in unrolled(2 * _PAIRS):
         column = i // 2 * 64 + i % 2
-        values[i] = from_here.load(column, 1, where=column < readable)
+        inside, shift = column < readable, column
+        if order:
+            wanted = order.load((0, first + column, 0), 1, where=inside)[0]
+            inside, shift = inside & (wanted >= 0) & (wanted < source.shape[1]), wanted - first
+        values[i] = from_here.load(shift, 1, where=inside)
     for pair in unrolled(_PAIRS):
         to_here.store(pair * 64, values.chunk(pair, 2), where=pair * 64 < writable)

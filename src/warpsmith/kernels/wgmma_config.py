@@ -1,20 +1,34 @@
 """One configuration of the wgmma GEMM, and what follows from it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Literal, Self
 
 from ..arch import REGISTER_FILE, SM90A, WARPGROUP
 from ..dtypes import DType
-from ..parts import Cluster, Cooperative, PersistentScheduler, Staging, SteppedMainloop, WgmmaMainloop
+from ..parts import (
+    Cluster,
+    Conversion,
+    Cooperative,
+    PersistentScheduler,
+    Share,
+    SideBySide,
+    Staging,
+    SteppedMainloop,
+    TmaLoader,
+    WgmmaMainloop,
+    WideningConversion,
+)
 from ..parts.conversion import written_terms
 from ..parts.epilogue import Graph
 from ..parts.precision import HALF, Precision
 
-CONVERTER_REGISTERS = 88
 _WORKING_REGISTERS = 48
 """What a consumer needs besides its accumulator and the epilogue's operands."""
 _BARRIER_BYTES = 1024
 """With the padding that follows them."""
+_RESERVED_BYTES = 1024
+"""What CUDA keeps of an SM's shared memory for each block."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,8 @@ class WgmmaConfig:
     precision: Precision = HALF
     converted_bytes: int = 0
     """What a converter warpgroup writes in each stage."""
+    blocks_per_sm: int | None = None
+    """With several, each has its share of the registers and of shared memory, and its roles trade none."""
 
     def fitted(self, precision: Precision, stored: DType, k_major: tuple[bool, bool]) -> Self | None:
         """This configuration for 16-bit operands, made over for these, if it can be.
@@ -42,21 +58,44 @@ class WgmmaConfig:
         operand_size = (precision.operand or stored).itemsize
         a_terms, b_terms = (len(written_terms(precision, stored, major)) for major in k_major)
         converted = (m * a_terms * (not self.mainloop.CONVERTS_A) + n * b_terms) * k * operand_size
-        mailboxes = (self.cluster.k - 1) * self.rows * self.consumers * n * 4
-        free = SM90A.shared_bytes - 4 * self.consumers * Staging.BYTES_PER_WARP - mailboxes - _BARRIER_BYTES
-        stages = min(free // ((m + n) * k * stored.itemsize + converted), self.stages)
-        mainloop = SteppedMainloop if precision.is_emulated and self.mainloop is WgmmaMainloop else self.mainloop
+        stages = self._stages_of((m + n) * k * stored.itemsize + converted)
+        mainloop = SteppedMainloop if precision.promotes and self.mainloop is WgmmaMainloop else self.mainloop
         fitted = replace(
             self, tile=(m, n, k), stages=stages, mainloop=mainloop, precision=precision, converted_bytes=converted
         )
 
         fragments = mainloop.CONVERTS_A * precision.terms * self.rows * k * operand_size // 4 // WARPGROUP
-        has_room = fitted.spare_registers >= fitted.accumulator_registers * precision.is_emulated + fragments // 2
-        # ptxas wants one MMA's accumulator to fit the registers that a thread starts with: 128, in four warpgroups.
-        compiles = n <= 192 or self.consumers + fitted.converts < 3
+        has_room = fitted.spare_registers >= fitted.accumulator_registers * precision.promotes + fragments // 2
         # Reading narrower elements one by one would be slower than a converter.
         is_useful = not mainloop.CONVERTS_A or (a_terms and stored.itemsize == 4)
-        return fitted if has_room and compiles and is_useful and stages >= min(self.stages, 3) else None
+        return fitted if has_room and fitted._compiles and is_useful and stages >= min(self.stages, 3) else None
+
+    def loader(self, operand: Any, side: Literal["m", "n"], rows: int, share: Share) -> TmaLoader:
+        return TmaLoader(operand, side, rows, self.tile[2], share)
+
+    def conversions(self, a: TmaLoader, b: SideBySide) -> Sequence[Conversion | WideningConversion]:
+        """The converter warpgroup's work, if there is one."""
+        converted = (b,) if self.mainloop.CONVERTS_A else (a, b)
+        return [Conversion(x, self.precision, self.stages) for x in converted if self.converts]
+
+    def _stages_of(self, stage_bytes: int) -> int:
+        mailboxes = (self.cluster.k - 1) * self.rows * self.consumers * self.tile[1] * 4
+        own = (SM90A.shared_bytes + _RESERVED_BYTES) // (self.blocks_per_sm or 1) - _RESERVED_BYTES
+        free = own - 4 * self.consumers * Staging.BYTES_PER_WARP - mailboxes - _BARRIER_BYTES
+        return min(free // stage_bytes, self.stages)
+
+    @property
+    def _compiles(self) -> bool:
+        """ptxas wants one MMA's accumulator to fit the registers that a thread starts with: 128, in four warpgroups."""
+        return self.tile[1] <= 192 or self.consumers + self.converts < 3
+
+    @property
+    def trades_registers(self) -> bool:
+        return self.consumers + self.converts > 1 and not self.blocks_per_sm
+
+    @property
+    def converter_registers(self) -> int:
+        return 88
 
     @property
     def converts(self) -> bool:
@@ -79,8 +118,10 @@ class WgmmaConfig:
     @property
     def consumer_registers(self) -> int:
         """All that the other roles give up."""
-        others = self.producer_registers + CONVERTER_REGISTERS * self.converts
-        return min((REGISTER_FILE // WARPGROUP - others) // self.consumers // 8 * 8, 240)
+        warpgroups = 1 + self.converts + self.consumers
+        at_entry = REGISTER_FILE // (WARPGROUP * warpgroups * (self.blocks_per_sm or 1)) // 8 * 8
+        others = self.producer_registers + self.converter_registers * self.converts
+        return min(at_entry if self.blocks_per_sm else (at_entry * warpgroups - others) // self.consumers // 8 * 8, 240)
 
     @property
     def spare_registers(self) -> int:

@@ -1,12 +1,14 @@
 """Hopper's GEMM: persistent and warp-specialised, with TMA feeding wgmma through a ring of stages."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, elect_one, launch, loop, role, variable, wait_for_previous_kernel, warp_index, when
-from ..parts import Accumulator, Conversion, ConvertingPipeline, Pipeline, SideBySide, Staging, TmaLoader
+from ..parts import Accumulator, ConvertingPipeline, Pipeline, Quantized, QuantizedLoader, SideBySide, Staging
 from ..parts.epilogue import Epilogue, Graph
-from .wgmma_config import CONVERTER_REGISTERS, WgmmaConfig
+from ..parts.scales import load_scales
+from .wgmma_config import WgmmaConfig
 
 
 def wgmma_gemm(
@@ -14,8 +16,8 @@ def wgmma_gemm(
     graph: Graph,
     reduced: Mapping[str, str],
     working: DType,
-    a: Tensor,
-    weights: Mapping[str, Tensor],
+    a: Tensor | Quantized,
+    weights: Mapping[str, Tensor | Quantized],
     inputs: Mapping[str, Tensor | Value],
     outputs: Mapping[str, Tensor],
     scratch: Mapping[str, Tensor],
@@ -24,10 +26,11 @@ def wgmma_gemm(
     (m, k, batches), n = a.shape, next(iter(weights.values())).shape[0]
     (tile_m, _, tile_k), tile_n, cluster = config.tile, config.columns(len(weights)), config.cluster
     scheduler = config.scheduler((m, n, k, batches), (tile_m, tile_n, tile_k), cluster, config.band, **scratch)
-    launch(blocks=scheduler.blocks, cluster=cluster.size)
+    launch(blocks=scheduler.blocks, cluster=cluster.size, blocks_per_sm=config.blocks_per_sm)
 
-    a_loader = TmaLoader(a, "m", tile_m, tile_k, cluster.sharing_a())
-    b_loader = SideBySide([TmaLoader(b, "n", tile_n, tile_k, cluster.sharing_b()) for b in weights.values()])
+    a_loader = config.loader(a, "m", tile_m, cluster.sharing_a())
+    b_loader = SideBySide([config.loader(b, "n", tile_n, cluster.sharing_b()) for b in weights.values()])
+    scales = [x.scales for x in (a_loader, *b_loader.loaders) if isinstance(x, QuantizedLoader) and x.scales]
     width, staging = config.fragment_width(len(weights), graph), Staging()
     epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging)
     with when(warp_index() == 1), when(elect_one()):
@@ -35,14 +38,12 @@ def wgmma_gemm(
             tensor_map.prefetch()
     team, precision = config.team(config.consumers), config.precision
     around = config.stages, (a_loader, b_loader), team.per_tile(config.consumers), cluster
-    if config.converts:
-        converted = (b_loader,) if config.mainloop.CONVERTS_A else (a_loader, b_loader)
-        ring: Pipeline = ConvertingPipeline(*around, [Conversion(x, precision, config.stages) for x in converted])
-    else:
-        ring = Pipeline(*around)
+    options: dict[str, Any] = {"helped": bool(scales), "by_warp": config.mainloop.READS_STAGES}
+    conversions = config.conversions(a_loader, b_loader)
+    ring = ConvertingPipeline(*around, conversions, **options) if conversions else Pipeline(*around, **options)
 
-    # Registers change hands by the warpgroup, so the one producer thread comes with 127 that only give theirs up.
-    trades = config.consumers > 1 or config.converts
+    # Registers change hands by the warpgroup, so the one producer thread comes with 127 that have little else to do.
+    trades = config.trades_registers
     with role("producer", warps=4, registers=config.producer_registers if trades else None):
         with when(warp_index() == 1), when(elect_one()):
             # The first step comes to L2 while the previous kernel ends. Any more would delay the real loads.
@@ -60,9 +61,13 @@ def wgmma_gemm(
                         a_loader.issue(tile, step, slot)
                         b_loader.issue(tile, step, slot)
             ring.drain()
+        if scales:
+            with when(warp_index() > 0):
+                wait_for_previous_kernel()
+                load_scales(ring, scheduler.tiles(), scales, warp_index() - 1)
 
     if isinstance(ring, ConvertingPipeline):
-        with role("converter", warps=4, registers=CONVERTER_REGISTERS):
+        with role("converter", warps=4, registers=config.converter_registers if trades else None):
             for tile in scheduler.tiles():
                 for _ in loop(tile.k_begin, tile.k_end):
                     ring.convert()

@@ -8,7 +8,7 @@ from . import math
 from .tracer import current, error
 from .values import Value, compute, join, maximum, minimum, where
 
-__all__ = ["decode", "encode", "pack", "unpack"]
+__all__ = ["decode", "encode", "fp8_pairs", "pack", "unpack"]
 
 _NAN = float("nan")
 
@@ -63,6 +63,11 @@ def unpack(stored: Value, bits: int) -> Value:
     return join(wide >> i * bits for i in range(count)).view(Layout((count, len(wide)), (len(wide), 1)))
 
 
+def fp8_pairs(words: Value, element: DType) -> Value:
+    """The two low bytes of each word, as two f16. It needs sm_89."""
+    return compute(packed.from_fp8(element), words.read())
+
+
 def _by_hardware(values: Value, element: DType) -> bool:
     return element in FP8 and values.is_array and len(values) % 2 == 0 and current().kernel.arch.cc >= 89
 
@@ -70,8 +75,7 @@ def _by_hardware(values: Value, element: DType) -> bool:
 def widened(values: Value) -> Value:
     """What `.to(f32)` does with an 8-bit float."""
     if _by_hardware(values, values.dtype):
-        pairs = values.reinterpret(u16).to(u32)
-        return compute(packed.from_fp8(values.dtype), pairs.read()).reinterpret(f16).to(f32)
+        return fp8_pairs(values.reinterpret(u16).to(u32), values.dtype).reinterpret(f16).to(f32)
     return decode(values.reinterpret(u8).to(u32), values.dtype)
 
 

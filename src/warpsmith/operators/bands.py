@@ -63,6 +63,8 @@ def split(problem: GemmProblem, schedule: Callable[[GemmProblem], GemmLaunches])
             part, sources = _part(problem, batch, smaller)
             yield from within(smaller, Band(schedule(part), sources))
 
+    if problem.parts:  # their blocks need not end where a band does
+        return [Band(schedule(problem), [])]
     batch = _batch_axes(problem)
     return list(within(tuple(map(range, (*problem.size[:2], *batch))), Band(schedule(problem), [])))
 
@@ -103,7 +105,7 @@ def _cut(problem: GemmProblem, batch: tuple[int, ...], box: Box, pieces: int) ->
 
 def _part(problem: GemmProblem, batch: tuple[int, ...], box: Box) -> tuple[GemmProblem, list[Source]]:
     """Every argument gets a slot of its own, since two views of one array move by different offsets."""
-    (rows, columns, *batches), k = box, range(problem.size[2])
+    rows, columns, *batches = box
     sources = [Source(slot) for slot in problem.scalars.values()]
 
     def sliced(argument: Argument, *matrix: range) -> Argument:
@@ -120,8 +122,8 @@ def _part(problem: GemmProblem, batch: tuple[int, ...], box: Box) -> tuple[GemmP
 
     part = replace(
         problem,
-        a=sliced(problem.a, rows, k),
-        weights={name: sliced(x, columns, k) for name, x in problem.weights.items()},
+        a=sliced(problem.a, rows, range(problem.a.array.shape[1])),
+        weights={name: sliced(x, columns, range(x.array.shape[1])) for name, x in problem.weights.items()},
         inputs={name: sliced(x, rows, columns) for name, x in problem.inputs.items()},
         scalars={name: slot for slot, name in enumerate(problem.scalars)},
         outputs={name: sliced(x, rows, columns) for name, x in problem.outputs.items()},

@@ -22,6 +22,7 @@ from ..runtime.simulator import settings
 from . import bands, cost
 from .arguments import GemmArguments, RuntimeArguments
 from .controls import GemmControls
+from .encodings import Encoding, describe_all
 from .forms import Form
 from .matrices import batched
 from .metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
@@ -29,6 +30,7 @@ from .operand import DenseTensor
 from .operator import CompiledArtifact, MetadataFilter, Operator, raw_stream
 from .plans import Launches, Plan
 from .problem import GemmProblem
+from .scaled import ScaledOperand
 from .schedule import GemmLaunches
 from .status import Status
 from .symbols import maximum, minimum
@@ -144,6 +146,8 @@ class BuiltinGemm(Operator):
             if epilogue is not None:
                 given += epilogue.tensors.values()
                 key += (epilogue.key,)  # type: ignore[assignment]
+            if type(a) is not DenseTensor or type(b) is not DenseTensor:
+                given += _parts(args)
             plan, framework, device, current_stream = self._plans[key]
         except (KeyError, AttributeError, TypeError):
             planned = plan, framework, device, current_stream = self._plan_for(args)
@@ -162,7 +166,8 @@ class BuiltinGemm(Operator):
     def why_not(cls, args: RuntimeArguments) -> Status:
         assert isinstance(args, GemmArguments)
         for name in ("A", "B", "out"):
-            if not isinstance(operand := getattr(args, name), DenseTensor):
+            operand = getattr(args, name)
+            if not (isinstance(operand, DenseTensor) or (isinstance(operand, ScaledOperand) and name != "out")):
                 return Status.fail(f"`{name}` must be a dense tensor, not {type(operand).__name__}")
         matrix = batched("out", out := args.out.tensor.array, out.shape[:-2], out.shape[-2:])
         try:
@@ -208,7 +213,12 @@ class BuiltinGemm(Operator):
 
     def _simulated_seconds(self, problem: GemmProblem) -> float:
         m, n, k, batches = problem.size
-        depth = k * problem.a.array.dtype.itemsize // 2 * len(self.design.form.precision.products)
+        depth = (
+            k
+            * (self.design.form.precision.operand or problem.a.array.dtype).itemsize
+            // 2
+            * len(self.design.form.precision.products)
+        )
         return cost.simulated_seconds(m, n * len(problem.weights), depth, batches) * (1 if self._is_bulk else 20)
 
     def _run(self, args: Any, compiled_artifact: CompiledArtifact, stream: int, workspace: Workspace | None) -> None:
@@ -257,25 +267,41 @@ def _usable(problem: GemmProblem, sms: int) -> int:
     return sms if problem.controls.max_sms is None else minimum(sms, problem.controls.max_sms)
 
 
+def _parts(args: GemmArguments) -> list[TensorWrapper]:
+    """The scaled operands' further tensors."""
+    scaled = (x for x in (args.A, args.B) if isinstance(x, ScaledOperand))
+    return [getattr(x, name).tensor for x in scaled for name in list(x.arrays())[1:]]
+
+
 def _problem(args: GemmArguments) -> GemmProblem:
-    """Its slots are A, B, out, and then the epilogue's tensors in their order."""
-    arrays = args.A.tensor.array, args.B.tensor.array, args.out.tensor.array
+    """Its slots are A, B, out, the epilogue's tensors in their order, and then the `_parts`."""
     controls = args.performance if isinstance(args.performance, GemmControls) else GemmControls()
-    if args.epilogue is None:
-        return _posed(arrays, PLAIN, (), controls)
-    tensors = tuple((name, getattr(x, "array", None)) for name, x in args.epilogue.tensors.items())
-    return _posed(arrays, args.epilogue.graph, tensors, controls)
+    graph, named = (PLAIN, {}) if args.epilogue is None else (args.epilogue.graph, args.epilogue.tensors)
+    tensors = tuple((name, getattr(x, "array", None)) for name, x in named.items())
+    if not (isinstance(args.A, ScaledOperand) or isinstance(args.B, ScaledOperand)):
+        return _posed((args.A.tensor.array, args.B.tensor.array, args.out.tensor.array), graph, tensors, controls, ())
+    operands = {"A": (args.A, 0, -1), "B": (args.B, 1, -2)}
+    scaled = {label: entry for label, entry in operands.items() if isinstance(entry[0], ScaledOperand)}
+    elements, encodings = describe_all(scaled, first=3 + len(tensors))
+    a, b = (elements[label].array if label in scaled else x.tensor.array for label, (x, _, _) in operands.items())
+    hashable = tuple((label, x.format, tuple(x.parts.items())) for label, x in encodings.items())
+    return _posed((a, b, args.out.tensor.array), graph, tensors, controls, hashable)
 
 
 @lru_cache(maxsize=16)
 def _posed(
-    arrays: tuple[Array, ...], graph: Graph, tensors: tuple[tuple[str, Array | None], ...], controls: GemmControls
+    arrays: tuple[Array, ...],
+    graph: Graph,
+    tensors: tuple[tuple[str, Array | None], ...],
+    controls: GemmControls,
+    encodings: tuple[Any, ...],
 ) -> GemmProblem:
     """Discovery asks every operator about the same arguments."""
     a, b, out = (Argument(name, slot, arrays[slot]) for slot, name in enumerate(("A", "B", "out")))
     given = {name: Argument(name, slot, array) if array else slot for slot, (name, array) in enumerate(tensors, 3)}
     outputs = {name: x for name, _, _ in graph.outputs if isinstance(x := given.get(name, out), Argument)}
-    return GemmProblem.pose(a, {"b": b}, out.array.shape, graph, given, outputs, True, controls)
+    encoded = {label: Encoding(form, dict(parts)) for label, form, parts in encodings}
+    return GemmProblem.pose(a, {"b": b}, out.array.shape, graph, given, outputs, True, controls, encoded)
 
 
 def check(problem: GemmProblem) -> None:
@@ -287,6 +313,13 @@ def check(problem: GemmProblem) -> None:
         )
     if maximum(m * batches, n * batches, k) >= 2**31 - 1024:
         raise ValueError(f"this {m} x {n} x {k} product, {batches} time(s), has an extent near 2^31; split it")
+    others = [x for x in problem.encodings.values() if "order" not in x.parts]
+    fits = len(problem.encodings) - len(others) == len(problem.weights) == 1
+    if problem.is_permuted and not (fits and all(x.format.bits == 8 and not x.parts for x in others)):
+        raise ValueError(
+            "an operand has an `order`, so the other's columns are gathered to match. That one must be a single matrix "
+            "of whole bytes, with no scales along K and no `order`; use `group_index` instead"
+        )
     for argument in (*problem.inputs.values(), *problem.outputs.values()):
         if argument.array.dtype not in CUDA_TYPES:
             held = ", ".join(element.name for element in CUDA_TYPES)

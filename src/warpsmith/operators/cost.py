@@ -41,7 +41,8 @@ class Work(NamedTuple):
     """The contiguous ones of A and of B: 1 for K."""
     pitches: tuple[int, int]
     """Of A's lines and of B's, in bytes."""
-    itemsize: int
+    itemsizes: tuple[float, float]
+    """Of A's elements and of B's, in bytes."""
     out_itemsize: int
     """Of all that the epilogue stores for one element."""
     store: Literal["tma", "rows", "direct"]
@@ -125,7 +126,8 @@ def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -
     (tile_m, tile_n, tile_k), cluster, scheduler = config.tile, config.cluster, config.scheduler
     (down, across), steps = _patches(config, work), ceil_div(maximum(ceil_div(work.k, tile_k), 1), cluster.k)
     patches, outputs = down * across * work.batches, work.m * work.n * work.batches
-    moved = (work.m + work.n * work.products) * work.k * work.batches * work.itemsize + outputs * work.out_itemsize
+    per_k = work.m * work.itemsizes[0] + work.n * work.products * work.itemsizes[1]
+    moved = per_k * work.k * work.batches + outputs * work.out_itemsize
     fixed = rates.launch + rates.cluster * (cluster.size > 1)
     if scheduler is ParallelSplitKScheduler:
         splits = planes(config, work, card.sms)
@@ -184,33 +186,38 @@ class _Step:
     def __init__(self, config: WgmmaConfig, work: Work, card: Card, rates: Rates, count: int) -> None:
         """`count` is how many there are, in all blocks."""
         (tile_m, tile_n, tile_k), cluster, precision = config.tile, config.cluster, config.precision
-        (down, across), n, row_bytes = _patches(config, work), work.n * work.products, work.itemsize * tile_k
+        (down, across), n, (a_size, b_size) = _patches(config, work), work.n * work.products, work.itemsizes
         self.card, self.rates = card, rates
-        depth = tile_k * (precision.operand.itemsize if precision.operand else work.itemsize) * len(precision.products)
+        depth = tile_k * (precision.operand.itemsize if precision.operand else a_size) * len(precision.products)
         self.multiplying = tile_m * tile_n * depth / 2 / rates.macs
         self.converting = config.converted_bytes / rates.converter + rates.conversion * config.converts
         # Every 64 rows of A read all of B again, and the loads write both.
-        self.sharing = (tile_m // 64 * (64 + tile_n) * depth + (tile_m + tile_n) * row_bytes) / rates.shared
+        loaded = (tile_m * a_size + tile_n * b_size) * tile_k
+        self.sharing = (tile_m // 64 * (64 + tile_n) * depth + loaded) / rates.shared
         self.waiting = rates.latency / (config.stages - 1)
         # Zeros beyond an edge draw no power.
         self.useful = work.m * n / (down * cluster.m * tile_m * across * cluster.n * tile_n)
 
         inside = at_an_edge = self.fetched = self.fresh = self.stalled = 0.0
         sides = (tile_m, work.m, down * cluster.m, cluster.n, across), (tile_n, n, across * cluster.n, cluster.m, down)
-        for (rows, extent, tiles, sharers, readers), mode, pitch in zip(sides, work.modes, work.pitches, strict=True):
-            aligned, outside, own = gcd(pitch, _LINE), tiles * rows - extent, rows / sharers
-            # MN-major rows that do not fill a line make narrow strips, and TMA moves a strip's row at a time.
-            strips = 1 if mode == 1 else _LINE // gcd(rows * work.itemsize, _LINE)
-            row = strips * (rates.row + rates.second_line * (1 - aligned / _LINE) + rates.odd_sector * (aligned < 32))
-            inside += minimum(rows, extent) / sharers * row
-            at_an_edge += maximum(own - outside, 0) * row + minimum(outside, own) * rates.fill
-            at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill
-            self.stalled += outside / tiles / sharers * rates.stalling_fill * row_bytes / _LINE
-            self.fetched += minimum(rows, extent) / sharers * row_bytes * (1 + rates.straddling * (aligned < _LINE))
-            self.fresh += (
-                extent * work.k * work.batches * work.itemsize * (1 + rates.contention * log2(readers)) / count
+        for side, mode, pitch, size in zip(sides, work.modes, work.pitches, work.itemsizes, strict=True):
+            rows, extent, tiles, sharers, readers = side
+            aligned, outside, own, lines = (
+                gcd(pitch, _LINE),
+                tiles * rows - extent,
+                rows / sharers,
+                tile_k * size / _LINE,
             )
-        self.issuing = maximum(inside, at_an_edge) * row_bytes / _LINE
+            # MN-major rows that do not fill a line make narrow strips, and TMA moves a strip's row at a time.
+            strips = 1 if mode == 1 else _LINE // gcd(int(rows * size), _LINE)
+            row = strips * (rates.row + rates.second_line * (1 - aligned / _LINE) + rates.odd_sector * (aligned < 32))
+            inside += minimum(rows, extent) / sharers * row * lines
+            at_an_edge += (maximum(own - outside, 0) * row + minimum(outside, own) * rates.fill) * lines
+            at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill * lines
+            self.stalled += outside / tiles / sharers * rates.stalling_fill * lines
+            self.fetched += minimum(rows, extent) / sharers * lines * _LINE * (1 + rates.straddling * (aligned < _LINE))
+            self.fresh += extent * work.k * work.batches * size * (1 + rates.contention * log2(readers)) / count
+        self.issuing = maximum(inside, at_an_edge)
 
     def time(self, busy_sms: float, missed: float = 0.0) -> float:
         rates, sms = self.rates, self.card.sms

@@ -1,22 +1,25 @@
 """From a `ScaledOperand` as the caller made it to the `Quantized` matrix that kernels take."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
-from ..dtypes import DType, i8, i32, u8
+from ..dtypes import DType, dtype, i8, i32, u8
 from ..formats import ELEMENTS, REAL_SCALES, SCALES, WHOLE, Format
 from ..lang import TensorType, ceil_div
 from ..parts import Quantized
 from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
-from .matrices import alignment, batched, matrix_type
+from .matrices import alignment, batched, first_batch, matrix_type, stacked
+from .metadata import DenseTensorConstraints, ScaledOperandConstraints
 from .plans import Passed
 from .scaled import ScaledOperand, ScaleSwizzleMode
+from .status import Status
 from .symbols import divisor
 
 _ZEROS = *REAL_SCALES, i8, u8, i32
+_TABLES = "group_index", "order"
 
 
 class Encoding(NamedTuple):
@@ -26,10 +29,6 @@ class Encoding(NamedTuple):
     parts: Mapping[str, Argument]
     """Each is (..., outer, K) in blocks, and has the modes of a `Quantized` once it is `batched`."""
 
-    @classmethod
-    def bare(cls, element: DType, is_packed: bool = False) -> "Encoding":
-        return cls(Format(element, element.width if is_packed else 8), {})
-
     def changed(self, change: Callable[[Argument], Array]) -> "Encoding":
         return self._replace(parts={name: x._replace(array=change(x)) for name, x in self.parts.items()})
 
@@ -37,9 +36,24 @@ class Encoding(NamedTuple):
         return self.changed(lambda x: batched(x.label, x.array, batch, (x.array.shape[-2], x.array.shape[-1])))
 
     def in_mainloop(self) -> "Encoding":
-        form = self.format.in_mainloop()
-        left = ("global_scale", "scale") if form.scale is None else ("global_scale",)
-        return Encoding(form, {name: x for name, x in self.parts.items() if name not in left})
+        parts = {name: x for name, x in self.parts.items() if name not in self.factors}
+        return Encoding(self.format.in_mainloop(), parts)
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The parts that the product is multiplied by. Each has a value for each row, or one for all."""
+        return ("scale",) * self.format.scales_product + ("global_scale",) * self.format.global_scale
+
+    def stacked(self) -> "Encoding | None":
+        """For its operand's batches as further rows, if its parts lie that way too."""
+        parts = {}
+        for name, x in self.parts.items():
+            by_row = self.format.block[0] == 1 and not self.format.swizzled
+            array = first_batch(x.array) if name in _TABLES else stacked(x.array) if by_row else None
+            if array is None:
+                return None
+            parts[name] = x._replace(array=array)
+        return self._replace(parts=parts)
 
     def stored(self, elements: Argument) -> Argument:
         """The bytes of a (rows, K, batch) matrix."""
@@ -113,6 +127,48 @@ def describe(operand: ScaledOperand, label: str, k_axis: int, slot: int, first: 
             raise ValueError(f"`{own}` is {array.shape}, and must be ({k},): one entry for each index along K")
         parts[name] = Argument(own, first + len(parts), array)
     return Argument(label, slot, elements), Encoding(form, parts)
+
+
+def describe_all(
+    operands: Mapping[str, tuple[ScaledOperand, int, int]], first: int
+) -> tuple[dict[str, Argument], dict[str, Encoding]]:
+    """For operands with their slots and K axes, by label. Their further tensors take the slots from `first` on."""
+    elements, encodings = {}, dict[str, Encoding]()
+    for label, (operand, slot, k_axis) in operands.items():
+        elements[label], encodings[label] = describe(operand, label, k_axis, slot, first)
+        first += len(encodings[label].parts)
+    return elements, encodings
+
+
+def kind_of(operand: Any, k_axis: int) -> DType | Format:
+    """Of an operand that arguments hold."""
+    if isinstance(operand, ScaledOperand):
+        return describe(operand, "operand", k_axis, 0, 0)[1].format
+    return dtype(getattr(operand, "dtype", None))
+
+
+@dataclass(unsafe_hash=True)
+class FormatConstraints(ScaledOperandConstraints):
+    """Any operand of one format, in any layout. A 0 in `mode` stands for a whole axis."""
+
+    format: Format
+    k_axis: int
+
+    def supports(self, operand: Any) -> Status:
+        if not isinstance(operand, ScaledOperand):
+            return Status.fail(f"must be a ScaledOperand, not {type(operand).__name__}")
+        try:
+            found = kind_of(operand, self.k_axis)
+        except (TypeError, ValueError) as error:
+            return Status.fail(f"cannot be used: {error}")
+        return Status.success() if found == self.format else Status.fail(f"is {found}, and must be {self.format}")
+
+
+def constraints(form: Format, k_axis: int) -> FormatConstraints:
+    assert form.scale
+    quantized, scale = (DenseTensorConstraints(element, None, 1) for element in (form.element, form.scale))
+    swizzle = ScaleSwizzleMode.Swizzle32x4x4 if form.swizzled else ScaleSwizzleMode.SwizzleNone
+    return FormatConstraints(quantized, scale, (1, *form.block), swizzle, form, k_axis)
 
 
 def _format(operand: ScaledOperand, label: str, rows: int, k: int) -> Format:

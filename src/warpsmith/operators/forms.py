@@ -4,56 +4,40 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from ..dtypes import DType, bf16, f16, f32, f64, i8, i32, u8
-from ..parts.precision import BF16X9, F32, F64, HALF, INT4, INT8, TF32, TF32X3, Precision
+from ..dtypes import DType, bf16, e4m3, f16
+from ..formats import FORMATS, Format
+from ..parts.precision import FP8, Precision
 from ..runtime.overlap import Argument
+from . import encodings, offers
 from .arguments import GemmArguments
 from .matrices import tma_modes
 from .metadata import DenseTensorConstraints, GemmOperandsMetadata
+from .offers import OFFERS, Kind, check_out_dtype
 from .operand import DenseTensor
 from .problem import GemmProblem
 
 _STRIDES = {"row": (0, 0, 1), "column": (0, 1, 0), "any": None}
 
-
-class Offer(NamedTuple):
-    """For one pair of operand types. The first of each is the default."""
-
-    precisions: tuple[Precision, ...]
-    out_dtypes: tuple[DType, ...]
-
-
-OFFERS = {
-    (bf16, bf16): Offer((HALF,), (bf16, f32)),
-    (f16, f16): Offer((HALF,), (f16, f32)),
-    (f32, f32): Offer((F32, TF32, TF32X3, BF16X9), (f32,)),
-    (f64, f64): Offer((F64,), (f64,)),
-} | dict.fromkeys(itertools.product((i8, u8), (i8, u8)), Offer((INT8, INT4), (i32, i8, u8, f32, bf16, f16)))
-
-
-def offer_for(a: Argument, *weights: Argument) -> Offer:
-    for b in weights:
-        if (a.array.dtype, b.array.dtype) not in OFFERS or b.array.dtype is not weights[0].array.dtype:
-            raise TypeError(
-                f"`{a.label}` is {a.array.dtype.name} and `{b.label}` is {b.array.dtype.name}, and they must be both "
-                "bf16, both f16, both f32, both f64, or each i8 or u8; convert them"
-            )
-    return OFFERS[a.array.dtype, weights[0].array.dtype]
-
-
-def check_out_dtype(offer: Offer, element: DType, label: str) -> None:
-    if element not in offer.out_dtypes:
-        raise TypeError(f"`{label}` must be {' or '.join(x.name for x in offer.out_dtypes)}, not {element.name}")
+_LISTED: list[tuple[Kind, Kind]] = [
+    (e4m3, e4m3),
+    (FORMATS["fp8_1x128"], FORMATS["fp8_128x128"]),
+    *((FORMATS[name],) * 2 for name in ("fp8_row", "mxfp8", "mxfp4", "nvfp4")),
+    *((replace(FORMATS[name], swizzled=True, global_scale=False),) * 2 for name in ("mxfp8", "mxfp4", "nvfp4")),
+    *((bf16, FORMATS[name]) for name in ("int4_g128", "int8_row", "fp8_row", "mxfp4", "nvfp4")),
+    (f16, replace(FORMATS["int4_g128"], scale=f16)),
+]
+"""The common quantised pairs, for listing. Arguments find operators for any pair."""
 
 
 class Form(NamedTuple):
     """A layout is "row" or "column", aligned for TMA, or "any": such an input is repacked first if it has to be."""
 
-    a_dtype: DType
-    b_dtype: DType
+    a_kind: Kind
+    b_kind: Kind
     out_dtype: DType
     precision: Precision
     a: str = "any"
@@ -63,28 +47,30 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, problem: GemmProblem, out: Argument | None) -> Form:
         """The form that suits a problem best. Raises TypeError or ValueError if none takes it."""
-        a, b, asked = problem.a, problem.b, problem.controls.precision
-        offer = offer_for(a, *problem.weights.values())
+        a, b, asked, kinds = problem.a, problem.b, problem.controls.precision, problem.kinds
+        offer = offers.offer_for(kinds)
         if out is not None:
             check_out_dtype(offer, out.array.dtype, out.label)
         precision = next((one for one in offer.precisions if asked in (None, one.name)), None)
         if precision is None:
             names = " or ".join(repr(one.name) for one in offer.precisions) if offer.precisions[1:] else "left out"
-            raise ValueError(f"`precision` is {asked!r}, and for {a.array.dtype.name} it must be {names}")
+            raise ValueError(f"`precision` is {asked!r}, and for {offers.name(kinds[a.label])} it must be {names}")
 
         def layout(argument: Argument | None, by_mode: tuple[str, str]) -> str:
             return next((by_mode[mode] for mode in tma_modes(argument.array)), "any") if argument else "any"
 
+        form = cls(kinds[a.label], kinds[b.label], out.array.dtype if out else offer.out_dtypes[0], precision)
+        if not form.has_layouts:
+            return form
         # Transposing the problem would put the weights in A's place, where there is room for only one.
         out_layout = layout(out, ("column" if len(problem.weights) == 1 else "any", "row"))
-        types = a.array.dtype, b.array.dtype, out.array.dtype if out else offer.out_dtypes[0]
-        return cls(*types, precision, layout(a, ("column", "row")), layout(b, ("row", "column")), out_layout)
+        return form._replace(a=layout(a, ("column", "row")), b=layout(b, ("row", "column")), out=out_layout)
 
     @classmethod
     def every(cls, args: GemmArguments | None, layouts: Collection[str] = _STRIDES) -> Iterator[Form]:
         """With `args`, only those that might take them, and "any" only where no layout of its own will do.
 
-        Without, integer operands come only with their default output, which keeps the list short.
+        Without, integer and quantised operands come only with their default output, which keeps the list short.
         """
         if args is None:
             for (a, b), offer in OFFERS.items():
@@ -92,28 +78,64 @@ class Form(NamedTuple):
                     offer.out_dtypes[: 1 if a.is_integer else None], offer.precisions
                 ):
                     yield from (cls(a, b, out, precision, *rest) for rest in itertools.product(layouts, repeat=3))
+            for pair in _LISTED:
+                if found := offers.offer(*pair):
+                    yield from (cls(*pair, found.out_dtypes[0], precision) for precision in found.precisions)
             return
         operands: tuple[Any, ...] = args.A, args.B, args.out
-        if all(isinstance(x, DenseTensor) for x in operands):
-            (a, b, out), offer = (x.dtype for x in operands), OFFERS.get((args.A.dtype, args.B.dtype), Offer((), ()))
-            if out in offer.out_dtypes:
-                rest = [
+        try:
+            kinds = [encodings.kind_of(x, k_axis) for x, k_axis in zip(operands, (-1, -2), strict=False)]
+        except (TypeError, ValueError):
+            return
+        found = offers.offer(*kinds)
+        if found and isinstance(args.out, DenseTensor) and args.out.dtype in found.outputs:
+            forms = [cls(kinds[0], kinds[1], args.out.dtype, precision) for precision in found.precisions]
+            if forms[0].has_layouts:
+                a_, b_, out_ = (
                     next(one for one in layouts if one == "any" or _constraints(x.dtype, one).supports(x))
                     for x in operands
-                ]
-                yield from (cls(a, b, out, precision, *rest) for precision in offer.precisions)
+                )
+                forms = [form._replace(a=a_, b=b_, out=out_) for form in forms]
+            yield from forms
+
+    @property
+    def has_layouts(self) -> bool:
+        """Quantised operands are read with K contiguous, so their forms need not tell layouts apart."""
+        return (self.a_kind, self.b_kind) in OFFERS
+
+    @property
+    def a_dtype(self) -> DType:
+        return getattr(self.a_kind, "element", self.a_kind)  # type: ignore[arg-type]
+
+    @property
+    def b_dtype(self) -> DType:
+        return getattr(self.b_kind, "element", self.b_kind)  # type: ignore[arg-type]
+
+    @property
+    def formats(self) -> tuple[Format | None, Format | None]:
+        """What the mainloop has to make of A and of B."""
+        return offers.in_mainloop(self.a_kind), offers.in_mainloop(self.b_kind)
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether it needs a mainloop that widens or scales."""
+        return self.precision.widens or self.precision is FP8
 
     @property
     def is_default(self) -> bool:
         """Whether arguments that name no precision get this one."""
-        return self.precision is OFFERS[self.a_dtype, self.b_dtype].precisions[0]
+        offer = offers.offer(self.a_kind, self.b_kind)
+        return offer is not None and self.precision is offer.precisions[0]
 
     def operands(self) -> GemmOperandsMetadata:
-        a, b, out = map(_constraints, (self.a_dtype, self.b_dtype, self.out_dtype), (self.a, self.b, self.out))
-        return GemmOperandsMetadata(a, b, out, self.precision.accumulator)
+        a, b = (
+            encodings.constraints(kind, k_axis) if isinstance(kind, Format) else _constraints(kind, layout)
+            for kind, layout, k_axis in ((self.a_kind, self.a, -1), (self.b_kind, self.b, -2))
+        )
+        return GemmOperandsMetadata(a, b, _constraints(self.out_dtype, self.out), self.precision.accumulator)
 
     def __str__(self) -> str:
-        types = [*dict.fromkeys((self.a_dtype.name, self.b_dtype.name)), self.out_dtype.name]
+        types = [*dict.fromkeys(map(offers.name, (self.a_kind, self.b_kind))), self.out_dtype.name]
         return ".".join(
             ["_".join(types), *[self.precision.name] * (not self.is_default), f"{self.a}_{self.b}_{self.out}"]
         )

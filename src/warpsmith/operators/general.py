@@ -10,20 +10,23 @@ from ..arch import Arch
 from ..kernels.general_config import GeneralConfig
 from ..kernels.general_gemm import general_gemm
 from ..parts import ParallelSplitKScheduler, PersistentScheduler, SimtMainloop, TilePerBlock
+from ..parts.precision import FP8, FP8_FAST, TO_BF16
+from ..runtime.program import Array
 from . import general_menu
 from .arguments import GemmArguments
 from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .cost import Card
+from .encodings import run_type
 from .forms import Form
 from .matrices import natural_mode
 from .metadata import EpilogueMetadata
 from .mma import AmpereMma, SimtFma
 from .plans import Targets
 from .problem import GemmProblem
-from .schedule import GemmLaunches
+from .schedule import GemmLaunches, Reader
 from .symbols import typical
 
-_GENERATIONS = {90: "90a", 80: "80", 75: "75"}
+_GENERATIONS = {90: "90a", 89: "89", 80: "80", 75: "75"}
 """The feature sets that kernels are written for, newest first, each with the target that can run it."""
 
 
@@ -47,13 +50,20 @@ class GeneralGemm(BuiltinGemm):
     @classmethod
     def of_form(cls, form: Form, epilogue: EpilogueMetadata | None, cc: int | None, every: bool) -> list[BuiltinGemm]:
         form = form._replace(a="any", b="any", out="any")
-        generations = list(_GENERATIONS) if cc is None else [cc if cc == 90 else 80 if cc >= 80 else 75]
+        # sm_89 adds only fp8, and before sm_80 nothing is widened.
+        unscaled_fp8 = form.precision in (FP8, FP8_FAST) and not any(x and x.scale for x in form.formats)
+        oldest = 80 if form.is_quantized or unscaled_fp8 else 75
+        generations = [x for x in _GENERATIONS if x >= oldest and (x != 89 or unscaled_fp8)]
+        if cc is not None:
+            generations = [x for x in generations if x == cc or x < min(cc, 90)][:1]
         return [operator for generation in generations for operator in _operators(form, epilogue, generation)]
 
     def _seconds(self, problem: GemmProblem, card: Card) -> float:
-        m, n, k, batches = self._arrange(problem).size
+        problem = self._arrange(problem)
+        m, n, k, batches = problem.size
         estimate = general_menu.seconds(self.design.config, m, n, k, batches, card.sms, len(problem.weights))
-        operands = (m + n * len(problem.weights)) * k * batches * problem.a.array.dtype.itemsize
+        a, b = (x.array.shape[1] * x.array.dtype.itemsize for x in (problem.a, problem.b))
+        operands = (m * a + n * len(problem.weights) * b) * batches
         estimate += operands / card.bandwidth / 1e9
         # Of those that a card can run, the ones written for older cards come last.
         return estimate * (2 + list(_GENERATIONS).index(self.design.generation)) / 2
@@ -64,7 +74,7 @@ class GeneralGemm(BuiltinGemm):
         if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
             config = replace(config, scheduler=PersistentScheduler)
         launches = GemmLaunches(problem, config, Targets(Arch(self.design.generation), card))
-        launches.read(*((general_menu.operand_type, natural_mode(x.array)) for x in (problem.a, problem.b)))
+        launches.read(*(_reading(x.array, config) for x in (problem.a, problem.b)))
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(
                 general_gemm, general_menu.planes(config, *problem.size, sms, len(problem.weights))
@@ -82,10 +92,19 @@ class GeneralGemm(BuiltinGemm):
         return (typical(problem.size[3]) > 1 and problem.stacked()) or problem
 
 
+def _reading(matrix: Array, config: GeneralConfig) -> tuple[Reader, int]:
+    """What is to be widened is read wherever it lies."""
+    is_widened = config.precision.widens and matrix.dtype.itemsize == 1
+    return (run_type, 1) if is_widened else (general_menu.operand_type, natural_mode(matrix))
+
+
 @lru_cache(maxsize=4096)
 def _operators(form: Form, epilogue: EpilogueMetadata | None, generation: int) -> list[BuiltinGemm]:
     operators: list[BuiltinGemm] = []
-    configs = general_menu.configs(form.precision, form.a_dtype, form.b_dtype, generation)
+    lacks_fp8 = generation < 89 or any(x and x.scale for x in form.formats)
+    precision = TO_BF16 if form.precision in (FP8, FP8_FAST) and lacks_fp8 else form.precision
+    stored = (precision.operand,) * 2 if precision.widens else (form.a_dtype, form.b_dtype)
+    configs = general_menu.configs(precision, *stored, generation)
     for config in (*configs, replace(configs[-1], scheduler=ParallelSplitKScheduler)):
         is_simt = config.mainloop is SimtMainloop
         design = GeneralDesignMetadata(

@@ -7,7 +7,21 @@ from ..kernels.general_config import GeneralConfig
 from ..lang import TensorType, ceil_div
 from ..parts import MmaMainloop, SimtMainloop
 from ..parts.parallel_split_k import MAX_PLANES, ParallelSplitKScheduler
-from ..parts.precision import BF16X9, F32, F64, HALF, INT4, INT8, TF32, TF32X3, Precision
+from ..parts.precision import (
+    BF16X9,
+    F32,
+    F64,
+    FP8,
+    FP8_FAST,
+    HALF,
+    INT4,
+    INT8,
+    TF32,
+    TF32X3,
+    TO_BF16,
+    TO_F16,
+    Precision,
+)
 from ..runtime.program import Array
 from .cost import RATES
 from .matrices import alignment, matrix_type
@@ -50,9 +64,15 @@ def _on_tensor_cores(precision: Precision, size: int, cc: int) -> tuple[GeneralC
     if precision is F64:  # after Hopper, the larger tile spills with the larger instruction
         return config((128, 128 if cc <= 90 else 64, line), (2, 4) if cc <= 90 else (4, 2), stages), *small
     # Terms, and copies that wait in registers, take the room that a larger tile's sums would need.
+    if precision.widens:
+        return (
+            config((128, 128, line // 2), (2, 4), 3),
+            config((64, 64, line), (2, 2), stages),
+            config((32, 64, line), (2, 2), stages, 2),
+        )
     if precision.terms > 2:
         return config((128, 64, line), (4, 2), 4), *small
-    if precision.terms > 1 or cc < 80:
+    if precision.terms > 1 or precision.promotes or cc < 80:
         return config((128, 128, line // 2), (2, 4), 2 * stages - 2), *small
     return config((128, 256, line // 2), (2, 4), 4), config((128, 128, line // 2), (2, 2), 3, 2), *small
 
@@ -66,8 +86,8 @@ _RATES = {
     BF16X9: (195.0, 31.0),
     F32: (257.0, 15.0),
     F64: (265.0, 37.0),
-}
-"""One SM's multiply-adds, and its loads of stored elements, to the nanosecond. All but INT4's are fitted to timings."""
+} | dict.fromkeys((FP8, FP8_FAST, TO_BF16, TO_F16), (2850.0, 31.0))
+"""One SM's multiply-adds, and its loads of stored elements, to the nanosecond. The dense types' are fitted."""
 _LATENCY_NS = 700.0
 _TILE_NS = 2000.0
 _LAUNCH_NS = 1000.0

@@ -9,13 +9,16 @@ from typing import Any
 
 from ..arch import SM90A, Arch
 from ..dtypes import tf32
+from ..formats import Format
+from ..kernels.quantized_config import QuantizedConfig
+from ..kernels.wgmma_config import WgmmaConfig
 from ..kernels.wgmma_gemm import wgmma_gemm
 from ..lang import TensorType
 from ..parts import ParallelSplitKScheduler, SplitKScheduler
 from ..parts.conversion import written_terms
 from ..parts.precision import F32, F64, TF32
 from ..runtime.program import Array
-from . import cost, menu
+from . import cost, menu, quantized_menu
 from .arguments import GemmArguments
 from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .forms import Form
@@ -49,9 +52,12 @@ class WgmmaGemm(BuiltinGemm):
 
     @classmethod
     def of_form(cls, form: Form, epilogue: EpilogueMetadata | None, cc: int | None, every: bool) -> list[BuiltinGemm]:
+        # A step takes its scales by runs of 16 columns, where the general kernel can look up each column's.
+        is_regular = not any(x and (x.indexed or x.block[1] % 16) for x in form.formats)
+        if cc not in (None, SM90A.cc) or form.precision in (F32, F64) or not is_regular:
+            return []
         converts = any(written_terms(form.precision, form.a_dtype, k_major) for k_major in _k_major(form))
-        serves = cc in (None, SM90A.cc) and form.precision not in (F32, F64)
-        choices = menu.choices(converts, every) if serves else ()
+        choices = quantized_menu.choices(form, every) if form.is_quantized else menu.choices(converts, every)
         return [operator for choice in choices if (operator := _operator(choice, form, epilogue))]
 
     def objection(self, problem: GemmProblem) -> str | None:
@@ -65,9 +71,11 @@ class WgmmaGemm(BuiltinGemm):
     def _work(self, problem: GemmProblem) -> cost.Work:
         problem, modes = self._arrange(problem)
         stored = [problem.outputs[name].array for name, _, reduction in problem.graph.outputs if not reduction]
-        sizes = problem.a.array.dtype.itemsize, sum(out.dtype.itemsize for out in stored)
+        kinds = [problem.kinds[x.label] for x in (problem.a, problem.b)]
+        a_size, b_size = (x.bits / 8 if isinstance(x, Format) else x.itemsize for x in kinds)
+        sizes = (a_size, b_size), sum(out.dtype.itemsize for out in stored)
         a, b = (
-            x.array.strides[1 - mode] * sizes[0] if mode in tma_modes(x.array) else LINE
+            x.array.strides[1 - mode] * x.array.dtype.itemsize if mode in tma_modes(x.array) else LINE
             for x, mode in zip((problem.a, problem.b), modes, strict=True)
         )
         by_tma, in_rows = all(1 in tma_modes(out) for out in stored), all(out.strides[1] == 1 for out in stored)
@@ -77,7 +85,7 @@ class WgmmaGemm(BuiltinGemm):
     @property
     def _is_bulk(self) -> bool:
         config = self.design.choice.config
-        return not (config.converts or config.mainloop.CONVERTS_A)
+        return not (config.converts or config.mainloop.CONVERTS_A or config.precision.widens)
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
         return cost.seconds(self.design.choice.config, self.work(problem), card)
@@ -100,7 +108,7 @@ class WgmmaGemm(BuiltinGemm):
         form = self.design.form
         modes = [int(k_major) for k_major in _k_major(form)]
         for i, (layout, operand) in enumerate(((form.a, problem.a), (form.b, problem.b))):
-            if layout == "any" and form.a_dtype.width == 16:
+            if layout == "any" and operand.array.dtype.width == 16 and not problem.is_permuted:
                 modes[i] = natural_mode(operand.array)
         if _transposes(self.design.choice, form):
             problem, modes = problem.transposed(), modes[::-1]
@@ -129,7 +137,12 @@ def _transposes(choice: Choice, form: Form) -> bool:
 def _operator(choice: Choice, form: Form, epilogue: EpilogueMetadata | None) -> WgmmaGemm | None:
     transposes, (a_k_major, b_k_major) = _transposes(choice, form), _k_major(form)
     k_major = (b_k_major, a_k_major) if transposes else (a_k_major, b_k_major)
-    if (config := choice.config.fitted(form.precision, form.a_dtype, k_major)) is None:
+    config: WgmmaConfig | None
+    if isinstance(choice.config, QuantizedConfig):
+        config = choice.config.fitted_to(form.precision, form.formats[::-1] if transposes else form.formats)
+    else:
+        config = choice.config.fitted(form.precision, form.a_dtype, k_major)
+    if config is None:
         return None
     (m, n, k), (down, across, deep) = config.tile, config.cluster
     design = WgmmaDesignMetadata(

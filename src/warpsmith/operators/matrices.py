@@ -56,6 +56,10 @@ def batches_of(matrix: Array) -> int:
     return prod(matrix.shape[2:])
 
 
+def first_batch(matrix: Array) -> Array:
+    return matrix._replace(shape=(*matrix.shape[:2], 1), strides=(*matrix.strides[:2], 0))
+
+
 def transposed(matrix: Array) -> Array:
     (rows, columns, *batch), (down, across, *between) = matrix.shape, matrix.strides
     return matrix._replace(shape=(columns, rows, *batch), strides=(across, down, *between))

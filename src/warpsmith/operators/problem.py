@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
+from ..dtypes import DType
+from ..formats import Format
 from ..parts.epilogue import Graph
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
 from . import views
 from .controls import GemmControls
-from .matrices import batched, batches_of, is_shared, stacked, transposed
+from .encodings import Encoding
+from .matrices import batched, batches_of, first_batch, is_shared, stacked, transposed
 
 T = TypeVar("T")
 
@@ -38,6 +41,8 @@ class GemmProblem:
     controls: GemmControls
     begun: frozenset[str] = frozenset()
     """In a band of a larger problem: the reductions that merge regardless, since earlier bands have written them."""
+    encodings: Mapping[str, Encoding] = field(default_factory=dict)
+    """By label, for each quantised operand, whose array is then its bytes. Their `factors` have joined the graph."""
 
     @classmethod
     def pose(
@@ -50,6 +55,7 @@ class GemmProblem:
         outputs: Mapping[str, Argument],
         merges: bool,
         controls: GemmControls,
+        encodings: Mapping[str, Encoding],
     ) -> GemmProblem:
         """From arrays as the caller has them, for a product of `shape`. An input that is a number is given its slot."""
         (m, k), n = a.array.shape[-2:], next(iter(weights.values())).array.shape[-1]
@@ -65,7 +71,7 @@ class GemmProblem:
         views.check_outputs(graph, found, shape, shapes_of(outputs))
         graph, aliases, seen = views.resolve(graph, found, shape)
         sources = {alias: (inputs[name], steps) for alias, (name, steps) in aliases.items()}
-        return cls(
+        problem = cls(
             matrix(a, (m, k)),
             {name: _changed(matrix(b, (k, n)), transposed) for name, b in weights.items()},
             graph,
@@ -78,6 +84,31 @@ class GemmProblem:
             merges,
             controls,
         )
+        return problem._encoded({label: x.batched(batch) for label, x in encodings.items()}) if encodings else problem
+
+    def _encoded(self, encodings: dict[str, Encoding]) -> GemmProblem:
+        """From quantised operands as elements to their bytes, with the scales that can wait in the epilogue."""
+        inputs, factors = dict(self.inputs), {}
+        for label, encoding in encodings.items():
+            factors[label] = [encoding.parts[name].label for name in encoding.factors]
+            for part in (encoding.parts[name] for name in encoding.factors):
+                (rows, _, *batch), (down, _, *between) = part.array.shape, part.array.strides
+                along = (down * (rows != 1), 0)[:: 1 if label == self.a.label else -1]
+                array = part.array._replace(shape=(*self.size[:2], *batch), strides=(*along, *between))
+                inputs[part.label] = part._replace(array=array)
+            parts = {name: x for name, x in encoding.parts.items() if name not in encoding.factors}
+            encodings[label] = encoding._replace(parts=parts)
+
+        def stored(x: Argument) -> Argument:
+            return encodings[x.label].stored(x) if x.label in encodings else x
+
+        of_a = factors.get(self.a.label, [])
+        graph = self.graph.scaled([of_a + factors.get(b.label, []) for b in self.weights.values()])
+        weights, inputs = (
+            {name: stored(x) for name, x in self.weights.items()},
+            {x: inputs[x] for x in graph.inputs if x in inputs},
+        )
+        return replace(self, a=stored(self.a), weights=weights, graph=graph, inputs=inputs, encodings=encodings)
 
     def remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
         """Dozens of operators are asked about one problem, and need much the same of it."""
@@ -100,8 +131,24 @@ class GemmProblem:
     @cached_property
     def size(self) -> tuple[int, int, int, int]:
         """M, N, K and the number of batches."""
-        m, k = self.a.array.shape[:2]
-        return m, self.b.array.shape[0], k, batches_of(self.a.array)
+        m, length = self.a.array.shape[:2]
+        per_byte = self.encodings[self.a.label].format.per_byte if self.a.label in self.encodings else 1
+        return m, self.b.array.shape[0], length * per_byte, batches_of(self.a.array)
+
+    @property
+    def kinds(self) -> dict[str, DType | Format]:
+        """Of A and of each weight, by label."""
+        return kinds_of((self.a, *self.weights.values()), self.encodings)
+
+    @property
+    def parts(self) -> list[Argument]:
+        """What goes with the quantised operands into the mainloop."""
+        return [part for encoding in self.encodings.values() for part in encoding.parts.values()]
+
+    @property
+    def is_permuted(self) -> bool:
+        """Whether an operand's columns are stored in another order."""
+        return any("order" in encoding.parts for encoding in self.encodings.values())
 
     @property
     def is_empty(self) -> bool:
@@ -120,8 +167,15 @@ class GemmProblem:
         if not (all(is_shared(b.array) for b in self.weights.values()) and all(stacked(x.array) for x in along_m)):
             return None
         inputs, outputs = ({name: _changed(x, stacked) for name, x in side.items()} for side in self._sides())
-        weights = {name: _changed(b, _first_batch) for name, b in self.weights.items()}
-        return replace(self, a=_changed(self.a, stacked), weights=weights, inputs=inputs, outputs=outputs)
+        weights, encodings = {name: _changed(b, first_batch) for name, b in self.weights.items()}, {}
+        for label, encoding in self.encodings.items():
+            is_one = label != self.a.label and all(is_shared(x.array) for x in encoding.parts.values())
+            tall = encoding.stacked() if label == self.a.label else None
+            if not (is_one or tall):
+                return None
+            encodings[label] = tall or encoding.changed(lambda x: first_batch(x.array))
+        a = _changed(self.a, stacked)
+        return replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs, encodings=encodings)
 
     def with_arrays(self, arrays: Mapping[int, Array]) -> GemmProblem:
         """The same work on other arrays, which are given by slot."""
@@ -130,7 +184,8 @@ class GemmProblem:
             for side in (self.weights, *self._sides())
         )
         a = self.a._replace(array=arrays[self.a.slot])
-        return replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs)
+        encodings = {label: each.changed(lambda x: arrays[x.slot]) for label, each in self.encodings.items()}
+        return replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs, encodings=encodings)
 
     def destination(self, name: str) -> Array:
         """A reduction's output, with extent 1 along the axes that are reduced."""
@@ -146,10 +201,14 @@ class GemmProblem:
             for name, _, reduction in self.graph.outputs
             if self.outputs[name].slot not in fresh
         ]
-        return Guard(written, [self.a, *self.weights.values()], list(self.inputs.values()))
+        return Guard(written, [self.a, *self.weights.values(), *self.parts], list(self.inputs.values()))
 
     def _sides(self) -> tuple[Mapping[str, Argument], ...]:
         return self.inputs, self.outputs
+
+
+def kinds_of(operands: Iterable[Argument], encodings: Mapping[str, Encoding]) -> dict[str, DType | Format]:
+    return {x.label: encodings[x.label].format if x.label in encodings else x.array.dtype for x in operands}
 
 
 def shapes_of(arguments: Mapping[str, Argument | int]) -> dict[str, tuple[int, ...]]:
@@ -158,7 +217,3 @@ def shapes_of(arguments: Mapping[str, Argument | int]) -> dict[str, tuple[int, .
 
 def _changed(argument: Argument, change: Callable[[Array], Array | None]) -> Argument:
     return argument._replace(array=change(argument.array) or argument.array)
-
-
-def _first_batch(matrix: Array) -> Array:
-    return matrix._replace(shape=(*matrix.shape[:2], 1))

@@ -16,7 +16,9 @@ from ..parts.epilogue.part import working_type
 from ..parts.epilogue.reductions import partial_shape
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
+from .encodings import Encoding
 from .matrices import batches_of, epilogue_type, is_shared, matrix_type, transposed
+from .offers import in_mainloop
 from .plans import LINE, Launches, Passed, Targets
 from .problem import GemmProblem
 from .symbols import maximum, typical
@@ -37,8 +39,9 @@ class GemmLaunches(Launches):
 
     def read(self, a: tuple[Reader, int], b: tuple[Reader, int]) -> None:
         """Each comes with the mode to make contiguous, if it must be repacked."""
-        weights = {name: self._readable(x, "nkl", *b) for name, x in self.problem.weights.items()}
-        self.operands = [self._readable(self.problem.a, "mkl", *a), weights]
+        problem = self.problem
+        weights = {name: self._operand(x, problem.a, "nkl", *b) for name, x in problem.weights.items()}
+        self.operands = [self._operand(problem.a, problem.b, "mkl", *a), weights]
 
     def multiply(self, kernel: Callable[..., None], scratch: dict[str, Passed]) -> None:
         """With the epilogue in the same kernel."""
@@ -82,9 +85,19 @@ class GemmLaunches(Launches):
             "flags": Passed(TensorType(u64, "ij", "i"), flags),
         }
 
-    def _readable(self, operand: Argument, letters: str, reader: Reader, mode: int) -> Passed:
+    def _operand(self, operand: Argument, other: Argument, letters: str, reader: Reader, mode: int) -> Any:
+        """Where the `other` operand's columns were permuted, this one's are gathered to match."""
+        encodings, form = self.problem.encodings, in_mainloop(self.problem.kinds[operand.label])
+        order = encodings[other.label].parts.get("order") if other.label in encodings else None
+        data = self._readable(operand, letters, reader, 1 if order else mode, order)
+        if form is None or not (form.scale or self.config.precision.widens):
+            return data
+        parts = encodings[operand.label].parts if operand.label in encodings else {}
+        return Encoding(form, parts).passed(data, self.problem.size[2])
+
+    def _readable(self, operand: Argument, letters: str, reader: Reader, mode: int, order: Argument | None) -> Passed:
         """The operand, or else a copy in which `mode` is contiguous and aligned. An empty K becomes zeros."""
-        if operand.array.shape[1] != 0 and (as_it_is := reader(operand.array, letters)):
+        if operand.array.shape[1] != 0 and not order and (as_it_is := reader(operand.array, letters)):
             return Passed(as_it_is, operand)
         turn = transposed if mode == 0 else lambda matrix: matrix
         source, element, batches = turn(operand.array), operand.array.dtype, batches_of(operand.array)
@@ -93,7 +106,8 @@ class GemmLaunches(Launches):
         distinct = 1 if is_shared(source) else batches
         packed = self.scratch(operand.label, element, (lines, pitch, distinct), (1, 0, 2))
         scattered = Passed(matrix_type(source, "rcl", "c" * (source.strides[1] == 1)), operand._replace(array=source))
-        self.add(repack, scattered, Passed(TensorType(element, "rcl", "c"), packed))
+        table = order and Passed(matrix_type(order.array, "rcl"), order)
+        self.add(repack, scattered, Passed(TensorType(element, "rcl", "c"), packed), table)
         self.repacked_bytes += prod(packed.array.shape) * element.itemsize
         strides = (*packed.array.strides[:2], packed.array.strides[2] * (distinct != 1))
         copy = turn(Array(0, element, (lines, length, batches), strides))

@@ -22,10 +22,11 @@ def ranked(problem: GemmProblem, device: Device, every: bool = False) -> list[Bu
     cc, form = device.arch.cc, Form.of(problem, problem.stored)
     check(problem)
     offers = ([x for x in family.of_form(form, None, cc, every) if not x.objection(problem)] for family in FAMILIES)
-    operators = next(filter(None, offers))
+    if not (operators := next(filter(None, offers), None)):
+        raise ValueError(f"no kernel for {device.arch.name} takes {form}; quantised operands need sm_80 or newer")
     if problem.controls.batch_invariant:
         # Only wgmma's plain mainloop adds up in the same order under every tile, and a reduction never does.
-        is_plain = isinstance(operators[0], WgmmaGemm) and not form.precision.is_emulated
+        is_plain = isinstance(operators[0], WgmmaGemm) and not (form.precision.promotes or form.is_quantized)
         if not is_plain or any(output.reduction for output in problem.graph.outputs):
             return operators[:1]
     return sorted(operators, key=lambda operator: operator.seconds(problem, device))

@@ -18,8 +18,8 @@ from ..runtime import cache
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from ..runtime.program import Array
-from .forms import offer_for
 from .matrices import alignment
+from .offers import offer_for
 from .problem import GemmProblem
 
 FORMAT = "warpsmith tuning"
@@ -102,11 +102,12 @@ def _gemm_key(problem: GemmProblem) -> str:
     others = [(name, x.array, ("row", "column")) for name, x in (*problem.inputs.items(), *problem.outputs.items())]
     for name, array, majors in (("a", problem.a.array, ("row", "column")), *weights, *others):
         words.append(f"{name}={array.dtype.name}:{_layout(array, majors)}")
+    words += (f"{label.lower()}.format={encoding.format}" for label, encoding in problem.encodings.items())
     if len(problem.graph.nodes) > 1 or any(output.reduction for output in problem.graph.outputs):
         words.append(f"epilogue={_digest(problem.graph)}")
     if problem.merges and any(output.reduction for output in problem.graph.outputs):
         words.append("merges")
-    default_precision = offer_for(problem.a, problem.b).precisions[0].name
+    default_precision = offer_for(problem.kinds).precisions[0].name
     for field in fields(problem.controls):
         if (value := getattr(problem.controls, field.name)) not in (field.default, default_precision):
             words.append(f"{field.name}={value}")

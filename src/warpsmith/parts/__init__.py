@@ -3,6 +3,7 @@
 from .cluster import Cluster, Share
 from .cluster_split_k import ClusterSplitKScheduler
 from .conversion import Conversion, ConvertingPipeline
+from .dequantizing_loader import DequantizingLoader
 from .epilogue import Epilogue
 from .loaders import SideBySide, TmaLoader
 from .mainloop import RegisterMainloop, SteppedMainloop, WgmmaMainloop
@@ -11,6 +12,8 @@ from .multistage import Multistage
 from .parallel_split_k import ParallelSplitKScheduler
 from .pipeline import Loader, Pipeline, Slot
 from .quantized import Quantized
+from .quantized_loader import QuantizedLoader, WideningConversion
+from .quantized_mainloops import PromotingMainloop, WideningMainloop
 from .region import Accumulator, Fragment, Region
 from .scheduler import PersistentScheduler, Tile
 from .shared_tile import SharedTile
@@ -24,9 +27,9 @@ from .warp_mainloop import WarpMainloop
 
 __all__ = [
     "Accumulator", "Cluster", "ClusterSplitKScheduler", "Conversion", "ConvertingPipeline", "Cooperative",
-    "DirectStore", "Epilogue", "Fragment", "FragmentReader", "Loader", "MmaMainloop", "Multistage",
-    "ParallelSplitKScheduler", "PersistentScheduler", "PingPong", "Pipeline", "Quantized", "Region", "RegisterMainloop",
-    "RowStore", "Share", "SharedTile", "SideBySide", "SimtMainloop", "Slot", "SplitKScheduler", "Staging",
-    "SteppedMainloop", "StreamKScheduler", "ThreadLoader", "Tile", "TilePerBlock", "TmaLoader", "TmaStore",
-    "WarpMainloop", "WgmmaMainloop",
+    "DequantizingLoader", "DirectStore", "Epilogue", "Fragment", "FragmentReader", "Loader", "MmaMainloop",
+    "Multistage", "ParallelSplitKScheduler", "PersistentScheduler", "PingPong", "Pipeline", "PromotingMainloop",
+    "Quantized", "QuantizedLoader", "Region", "RegisterMainloop", "RowStore", "Share", "SharedTile", "SideBySide",
+    "SimtMainloop", "Slot", "SplitKScheduler", "Staging", "SteppedMainloop", "StreamKScheduler", "ThreadLoader", "Tile",
+    "TilePerBlock", "TmaLoader", "TmaStore", "WarpMainloop", "WgmmaMainloop", "WideningConversion", "WideningMainloop",
 ]  # fmt: skip

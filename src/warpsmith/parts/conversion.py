@@ -25,6 +25,7 @@ from ..layout import Layout, size
 from .cluster import Cluster
 from .pipeline import Loader, Pipeline, Slot, staged
 from .precision import Precision
+from .quantized_loader import WideningConversion
 
 _BYTES_IN_FLIGHT = 64
 """What a thread loads before it stores any."""
@@ -96,14 +97,15 @@ class ConvertingPipeline(Pipeline):
         loaders: Sequence[Loader],
         consumers: int,
         cluster: Cluster,
-        conversions: Sequence[Conversion],
+        conversions: Sequence[Conversion | WideningConversion],
+        **options: bool,
     ) -> None:
         self.conversions = {conversion.loader: conversion for conversion in conversions}
         self.converted = Mbarriers(stages)
         with when(thread_index() == 0):
             for stage in unrolled(stages):
                 self.converted[stage].init(4)
-        super().__init__(stages, loaders, consumers, cluster)
+        super().__init__(stages, loaders, consumers, cluster, **options)
 
     def convert(self) -> None:
         """For the converter: wait for the next stage, rewrite it, and pass it on."""
@@ -121,7 +123,7 @@ class ConvertingPipeline(Pipeline):
         slot = self._slot()
         self.converted[slot.stage].wait(self.phase)
         yield slot
-        self._advance()
+        self.advance()
 
     def terms(self, slot: Slot, loader: Loader) -> list[Tensor]:
         return self.conversions[loader].terms(slot) if loader in self.conversions else super().terms(slot, loader)

@@ -28,6 +28,8 @@ class WgmmaMainloop:
 
     CONVERTS_A = False
     """Whether it takes A as it is stored, whatever the layout and the precision."""
+    READS_STAGES = False
+    """Whether its threads read stages themselves, so that each warp must release them."""
 
     def __init__(
         self, ring: Pipeline, a: Loader, b: Loader, place: Value | int, rows: int, precision: Precision = HALF
@@ -73,13 +75,13 @@ class WgmmaMainloop:
 class SteppedMainloop(WgmmaMainloop):
     """It waits for each step before the next, and relies on another warpgroup to keep the tensor cores busy.
 
-    Those truncate as they add, which biases a long sum. So in an emulated precision they sum only one step, from zero,
-    and that is added to the accumulator in true f32.
+    Those truncate as they add, which biases a long sum. So in a precision that promotes they sum only one step, from
+    zero, and that is added to the accumulator in true f32.
     """
 
     def start(self, tile: Tile) -> Variable:
         accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128, fill=0)
-        promotes = self.precision.is_emulated
+        promotes = self.precision.promotes
         for _ in loop(tile.k_begin, tile.k_end):
             sums = registers(accumulator.dtype, len(accumulator)) if promotes else accumulator
             with self.ring.take() as slot:

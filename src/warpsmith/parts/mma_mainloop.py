@@ -121,7 +121,7 @@ class MmaMainloop(WarpMainloop):
                     sums[at] = self._added(a_terms, b_terms[j], sums[at : at + length])
 
     def _added(self, a_terms: list[Value], b_terms: list[Value], sums: Value) -> Value:
-        apart = self.precision.is_emulated
+        apart = self.precision.promotes
         total = registers(sums.dtype, len(sums), fill=0) if apart else sums
         for i, j in self.precision.products:
             total = mma.sync(a_terms[i], b_terms[j], total)

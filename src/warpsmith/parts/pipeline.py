@@ -11,11 +11,14 @@ from ..lang import (
     Mbarriers,
     Tensor,
     Value,
+    elect_one,
     fence_mbarrier_init,
+    lane_index,
     loop,
     shared,
     sync_block,
     sync_cluster,
+    sync_warp,
     thread_index,
     unrolled,
     variable,
@@ -53,18 +56,29 @@ class Pipeline:
     """Each stage has two barriers. `full` ends a phase when the loaders' bytes have landed, and `empty` when every
     consumer warpgroup has let go: those of its partners too, since a multicast writes into their stages.
 
+    With `helped`, a warp writes to each stage as well. With `by_warp`, each consumer warp lets go for itself.
+
     Make it before the roles, as it synchronises the cluster. Each thread then has its own place in the ring.
     """
 
-    def __init__(self, stages: int, loaders: Sequence[Loader], consumers: int, cluster: Cluster = _ALONE) -> None:
-        self.stages, self.cluster = stages, cluster
+    def __init__(
+        self,
+        stages: int,
+        loaders: Sequence[Loader],
+        consumers: int,
+        cluster: Cluster = _ALONE,
+        *,
+        helped: bool = False,
+        by_warp: bool = False,
+    ) -> None:
+        self.stages, self.cluster, self.by_warp = stages, cluster, by_warp
         self.buffers = {x: staged(x.dtype, x.layout, x.swizzle, stages, f"{x.name}_shared") for x in loaders}
         self.stage_bytes = sum(cosize(loader.layout) * loader.dtype.itemsize for loader in loaders)
         self.full, self.empty = Mbarriers(stages), Mbarriers(stages)
         with when(thread_index() == 0):
             for stage in unrolled(stages):
-                self.full[stage].init(1)
-                self.empty[stage].init(consumers * cluster.partners)
+                self.full[stage].init(1 + helped)
+                self.empty[stage].init(consumers * (4 if by_warp else 1) * cluster.partners)
             fence_mbarrier_init()
         # No thread, here or in a neighbour, may touch a barrier before it is initialised.
         sync_cluster(relaxed=True) if cluster.size > 1 else sync_block()
@@ -78,14 +92,24 @@ class Pipeline:
         slot = self._slot()
         slot.full.arrive_and_expect(self.stage_bytes)
         yield slot
-        self._advance()
+        self.advance()
+
+    @contextmanager
+    def help_fill(self) -> Iterator[Slot]:
+        """For a whole warp: wait until this stage is free, and have the block write to it. It does not `advance`."""
+        self._wait_until_empty()
+        slot = self._slot()
+        yield slot
+        sync_warp()  # every lane's writes, before one speaks for the warp
+        with when(elect_one()):
+            slot.full.arrive()
 
     def drain(self) -> None:
         """For the producer, at its end: a block must outlive the last arrival that a neighbour sends it."""
         if self.cluster.partners > 1:
             for _ in loop(self.stages):
                 self._wait_until_empty()
-                self._advance()
+                self.advance()
 
     @contextmanager
     def take(self) -> Iterator[Slot]:
@@ -93,7 +117,7 @@ class Pipeline:
         slot = self._slot()
         slot.full.wait(self.phase)
         yield slot
-        self._advance()
+        self.advance()
 
     def terms(self, slot: Slot, loader: Loader) -> list[Tensor]:
         """What the tensor cores are to read of an operand."""
@@ -106,8 +130,10 @@ class Pipeline:
         self.phase ^= ahead // self.stages % 2
 
     def release(self, stage: Value) -> None:
-        """Thread i of the warpgroup speaks for it to the `i`th partner."""
-        member = thread_index() % WARPGROUP
+        """Thread i of the warpgroup, or of the warp, speaks for it to the `i`th partner."""
+        if self.by_warp:
+            sync_warp()  # every lane's reads of the stage, before one of them releases it
+        member = lane_index() if self.by_warp else thread_index() % WARPGROUP
         with when(member < self.cluster.partners):
             empty = self.empty[stage]
             empty.arrive_at(self.cluster.partner(member)) if self.cluster.partners > 1 else empty.arrive()
@@ -120,7 +146,7 @@ class Pipeline:
         # The previous lap's phase. On the first lap that is parity 1, which a fresh barrier lets pass.
         self.empty[self.stage].wait(self.phase ^ 1)
 
-    def _advance(self) -> None:
+    def advance(self) -> None:
         self.stage += 1
         with when(self.stage == self.stages):
             self.stage.set(0)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 
-from ..dtypes import DType, bf16, f32, f64, i8, i32, tf32, u32
+from ..dtypes import DType, bf16, f16, f32, f64, i8, i32, tf32, u32
 from ..lang import Value
 from ..layout import Layout
 
@@ -21,16 +21,15 @@ class Precision:
     """Which of those terms of A and of B to multiply, smallest product first."""
     starts_as_stored: bool = False
     """The first term has the very bits that are stored."""
+    promotes: bool = False
+    """Tensor cores truncate as they add: in fp8 by much, and else enough to undo what further products gain. So a
+    mainloop must sum each step from zero, and add that to its accumulator in f32."""
+    widens: bool = False
+    """Quantised operands become `operand`, scales and all, before they are multiplied."""
 
     @property
     def terms(self) -> int:
         return 1 + max(map(max, self.products))
-
-    @property
-    def is_emulated(self) -> bool:
-        """Tensor cores truncate as they add, which would undo what the further products gain. So a mainloop must sum
-        each step from zero, and add that to its accumulator in f32."""
-        return self.accumulator.is_float and len(self.products) > 1
 
     def __reduce__(self) -> str:
         return next(name for name, known in globals().items() if known is self)
@@ -68,8 +67,14 @@ def _nibbles(stored: Value) -> list[Value]:
 HALF = Precision("half", f32)
 F32 = Precision("f32", f32)
 TF32 = Precision("tf32", f32, tf32, lambda x: [x.to(tf32)])
-TF32X3 = Precision("3xtf32", f32, tf32, _two_tf32, ((1, 0), (0, 1), (0, 0)), starts_as_stored=True)
-BF16X9 = Precision("bf16x9", f32, bf16, _three_bf16, tuple(sorted(product(range(3), range(3)), key=sum))[::-1])
+TF32X3 = Precision("3xtf32", f32, tf32, _two_tf32, ((1, 0), (0, 1), (0, 0)), starts_as_stored=True, promotes=True)
+BF16X9 = Precision(
+    "bf16x9", f32, bf16, _three_bf16, tuple(sorted(product(range(3), range(3)), key=sum))[::-1], promotes=True
+)
 F64 = Precision("f64", f64)
 INT8 = Precision("int8", i32)
 INT4 = Precision("int4", i32, i8, _nibbles, ((0, 0), (1, 1)))
+FP8 = Precision("fp8", f32, promotes=True)
+FP8_FAST = Precision("fp8_fast", f32)
+TO_BF16 = Precision("bf16", f32, bf16, widens=True)
+TO_F16 = Precision("f16", f32, f16, widens=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..dtypes import f32
 from ..formats import FP8, WHOLE, Format
-from ..lang import Bundle, Tensor, Value, ceil_div, join, narrow, where
+from ..lang import Bundle, Tensor, Value, ceil_div, join, minimum, narrow, where
 from ..layout import Layout
 from .region import Index
 
@@ -35,7 +35,9 @@ class Quantized(Bundle):
     @property
     def blocks(self) -> Any:
         """Along K."""
-        return ceil_div(self.shape[1], self.format.block[1]) if self.format.swizzled else self.scale.shape[1]
+        stored = self.scale.shape[1]
+        # An empty K is run as one zero, which has no scale.
+        return minimum(ceil_div(self.shape[1], self.format.block[1]), stored) if self.format.swizzled else stored
 
     def block_of(self, index: Index, mode: int) -> Index:
         extent = self.format.block[mode]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from .. import dtypes
 from ..functions.matmul import gated_matmul, matmul
-from ..operators.forms import OFFERS
+from ..operators.offers import OFFERS
 from ..runtime.frameworks import Device
 from ..runtime.program import Array, row_major
 from . import requests

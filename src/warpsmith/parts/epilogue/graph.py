@@ -56,6 +56,19 @@ class Graph:
             values.append(visit(node, [values[operand] for operand in node.operands]))
         return values
 
+    def scaled(self, factors: Sequence[Sequence[str]]) -> "Graph":
+        """With each product first multiplied by those inputs."""
+        builder = Builder()
+
+        def visit(node: Node, operands: list[int]) -> int:
+            position = builder.add(node.function, tuple(operands), node.detail)
+            for name in factors[node.detail] if node.function == "accumulator" else ():
+                position = builder.add("multiply", (position, builder.add("input", (), name)))
+            return position
+
+        positions = self.evaluate(visit)
+        return builder.finish([output._replace(node=positions[output.node]) for output in self.outputs])
+
     def reference(self, accumulators: Sequence[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Each output in float64, by NumPy, before any reduction. It is for checking kernels, which never use it."""
 

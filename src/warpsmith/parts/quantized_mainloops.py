@@ -1,0 +1,139 @@
+"""The wgmma mainloops for quantised operands."""
+
+from itertools import product
+from math import prod
+from typing import Any
+
+from ..dtypes import f32
+from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, warp_index, wgmma
+from ..layout import Layout, size
+from .mainloop import WgmmaMainloop
+from .pipeline import Slot
+from .quantized_loader import OctetReader, QuantizedLoader
+from .region import WARP_ROWS
+from .scales import StagedScales
+from .scheduler import Tile
+from .widening import OCTET
+
+PROMOTION_K = 128
+"""How much of K fp8 tensor cores may sum. They keep about 14 bits."""
+
+
+class _ReadingMainloop(WgmmaMainloop):
+    READS_STAGES = True
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.own_row = self.place * self.rows + warp_index() % 4 * WARP_ROWS + lane_index() // 4
+        self.weights = [x for x in getattr(self.b, "loaders", [self.b]) if isinstance(x, QuantizedLoader)]
+
+
+class WideningMainloop(_ReadingMainloop):
+    """A quantised A is widened in registers, a slice at a time, while the slice before it is multiplied.
+
+    B is 16-bit, as it is stored or from a converter.
+    """
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.reader = OctetReader(self.a, self.a, self.own_row) if isinstance(self.a, QuantizedLoader) else None
+        self.k = size(self.a.layout[1]) * (self.reader.per_byte if self.reader else 1)
+        self.gain = prod(x.widening.gain for x in (self.reader, *self.weights[:1]) if x and x.widening)
+
+    @staticmethod
+    def slice_k(k: int) -> int:
+        """A step has two slices at least, so that one's registers can be filled while the other's are in use."""
+        return min(k // 2, 64)
+
+    def start(self, tile: Tile) -> Variable:
+        self.accumulator = super().start(tile)
+        return self.accumulator
+
+    def finish(self) -> None:
+        super().finish()
+        if self.gain != 1:
+            self.accumulator *= self.gain
+
+    def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
+        if not (reader := self.reader):
+            return super()._multiply(accumulator, slot, keep)
+        (b,), depth = self.ring.terms(slot, self.b), self.slice_k(self.k)
+        slices = list(product(range(0, self.k, depth), range(0, self.rows, wgmma.ROWS)))
+        reads = (reader.read(slot, (row, row + 8), k, depth) for k, row in slices)
+        following = next(reads)
+        for i, (k, row) in enumerate(slices):
+            if i:
+                wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
+            octets, following = following, next(reads, following)
+            pairs = reader.widening.pairs(octets, lane_index() % 4).view(
+                Layout((2, depth // OCTET), (depth // OCTET, 1))
+            )
+            fragments = wgmma.settled(pairs).reinterpret(b.dtype)
+            wgmma.fence()  # those registers' writes, before the MMAs read them
+            b_slice = b.tile((self.columns, depth), (0, k // depth))
+            wgmma.mma(accumulator, fragments, b_slice, True if k else keep, first=row * self.columns // 128)
+            wgmma.commit()
+        return None
+
+
+class PromotingMainloop(_ReadingMainloop):
+    """For fp8. Tensor cores sum a short run of K from zero, and that is scaled and added to the accumulator in f32.
+
+    It goes a piece of the tile at a time, and relies on another warpgroup to keep the tensor cores busy meanwhile.
+    """
+
+    @staticmethod
+    def piece(columns: int) -> int:
+        """Its width. A piece's sums must fit beside the accumulator."""
+        return columns if columns <= 208 else columns // 2
+
+    def start(self, tile: Tile) -> Variable:
+        accumulator, width = registers(f32, self.rows * self.columns // 128, fill=0), self.piece(self.columns)
+        pieces = list(
+            product(range(self.k // PROMOTION_K), range(self.rows // wgmma.ROWS), range(self.columns // width))
+        )
+        for _ in loop(tile.k_begin, tile.k_end):
+            with self.ring.take() as slot:
+                (a,), (b,) = self._own_rows(slot), self.ring.terms(slot, self.b)
+                assert isinstance(a, Tensor)
+                for k, slab, across in pieces:
+                    sums = registers(f32, width // 2)
+                    wgmma.fence()  # the last piece's reads of these registers, before the MMAs write them
+                    operands = a.tile((wgmma.ROWS, PROMOTION_K), (slab, k)), b.tile((width, PROMOTION_K), (across, k))
+                    wgmma.mma(sums, *operands, keep=False)
+                    wgmma.commit()
+                    factors = self._factors(slot.stage, k * PROMOTION_K, slab, across * width, width)
+                    wgmma.wait()
+                    if (k, slab, across) == pieces[-1]:
+                        self.ring.release(slot.stage)
+                    index = slab * (self.columns // width) + across
+                    scaled = sums if factors is None else sums * factors
+                    accumulator[index * len(sums)] = accumulator.chunk(index, len(sums)) + scaled
+        return accumulator
+
+    def finish(self) -> None:
+        pass
+
+    def _factors(self, stage: Value, k: int, slab: int, first: int, width: int) -> Value | None:
+        """For each of a piece's sums. Most are the same few products, which the compiler works out once."""
+        rows = columns = None
+        if isinstance(self.a, QuantizedLoader) and (scales := self.a.scales):
+            own = (self.own_row + slab * wgmma.ROWS + down for down in (0, 8))
+            both = join(scales.read(scales.scales, stage, row, k, 1) for row in own)
+            rows = both.view(Layout((2, 2, width // 8), (0, 1, 0)))
+        if self.weights and self.weights[0].scales:
+            known: dict[tuple[StagedScales, int], Value] = {}
+            each = join(self._column(known, stage, k, first + j + c) for j in range(0, width, 8) for c in (0, 1))
+            columns = each.view(Layout((2, 2, width // 8), (1, 0, 2)))
+        return rows if columns is None else columns if rows is None else rows * columns
+
+    def _column(self, known: dict[tuple[StagedScales, int], Value], stage: Value, k: int, column: int) -> Value:
+        """The scale of lane 0's `column`, or of what this lane has in its place."""
+        weight, column = divmod(column, self.weights[0].rows)
+        scales = self.weights[weight].scales
+        assert scales
+        is_uniform = scales.grain.rows >= 8
+        key = scales, column // scales.grain.rows * scales.grain.rows if is_uniform else column
+        if key not in known:
+            known[key] = scales.read(scales.scales, stage, key[1] + (0 if is_uniform else lane_index() % 4 * 2), k, 1)
+        return known[key]
