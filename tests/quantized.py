@@ -149,7 +149,7 @@ def swizzled(scale):
 
 def unswizzled(tiles, shape):
     *batch, rows, blocks = shape
-    return tiles.reshape(*batch, tiles.size // max(prod(batch), 1))[..., _offsets(rows, blocks)]
+    return tiles.reshape(*batch, -(-rows // 128) * -(-blocks // 4) * 512)[..., _offsets(rows, blocks)]
 
 
 def _offsets(rows, blocks):

@@ -4,7 +4,9 @@ __version__ = "0.1.0"
 
 from . import dtypes, epilogue, lang, layout, parts
 from .errors import CompileError, DeadlockError, DriverError, SimulationError, TraceError
+from .functions.dequantize import dequantize
 from .functions.matmul import gated_matmul, matmul
+from .functions.quantize import quantize
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
 from .operators.aliases import (
@@ -103,6 +105,7 @@ __all__ = [
     "WarpsmithProvider",
     "available_heuristics",
     "available_providers",
+    "dequantize",
     "dtypes",
     "epilogue",
     "explain",
@@ -119,6 +122,7 @@ __all__ = [
     "metadata",
     "mma",
     "parts",
+    "quantize",
     "register_heuristic",
     "register_provider",
     "simulator",

@@ -81,4 +81,10 @@ FORMATS = {
     "mxfp4": Format(e2m1, 4, e8m0, (1, 32)),
     "nvfp4": Format(e2m1, 4, e4m3, (1, 16), global_scale=True),
 }
-"""What `quantize` makes."""
+"""What `quantize` makes. A name that ends in an element type has that one in place of the usual."""
+FORMATS |= {
+    f"{name}_{other.name}": replace(form, element=other)
+    for usual, other in ((e4m3, e5m2), (e3m2, e2m3))
+    for name, form in FORMATS.items()
+    if form.element is usual
+}

@@ -1,0 +1,54 @@
+"""What keeps a function of a few arrays quick: it is planned once for each kind of call, and then looked up."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ..operators.plans import Launches
+from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
+from ..runtime.overlap import Argument, Guard
+
+Call = Callable[[Any, list[int]], None]
+"""Takes any array of the call, and the address in each slot."""
+
+_MAX_CALLS = 4096
+_calls: dict[Hashable, Any] = {}
+
+
+def planned(key: list[Any], arrays: Sequence[Any], plan: Callable[..., Any], *arguments: Any) -> tuple[Any, list[int]]:
+    """What `plan(*arguments)` gave for this `key` and arrays like these, and the arrays' addresses."""
+    addresses = []
+    try:
+        for x in arrays:
+            framework: Any = BY_TYPE[type(x)]
+            addresses.append(address := framework.address(x))
+            key += framework.signature(x), address & 15
+        return _calls[plan, *key], addresses
+    except (AttributeError, KeyError, TypeError, RuntimeError):  # planning says what is wrong, where something is
+        pass
+    made = plan(*arguments)
+    if len(_calls) >= _MAX_CALLS:
+        _calls.clear()
+    _calls[plan, *key] = made
+    return made, addresses
+
+
+def described(read: dict[str, Any], written: dict[str, Any]) -> tuple[Framework, Device, dict[str, Argument]]:
+    """A call's arrays, by label. They take slots in this order."""
+    framework, device = common(arrays := read | written)
+    for label, x in arrays.items():
+        framework.refuse_gradient(x, label)
+        if label in written:
+            framework.require_writable(x, label)
+    slots = enumerate(arrays.items())
+    return framework, device, {label: Argument(label, slot, framework.describe(x, label)) for slot, (label, x) in slots}
+
+
+def on_current_stream(launches: Launches, guard: Guard, framework: Framework, device: Device, like: Any) -> Call:
+    plan, current_stream = launches.plan(framework, device, guard, None), framework.stream_getter(like)
+
+    def run(like: Any, addresses: list[int]) -> None:
+        plan(current_stream(), addresses, like)
+        if not framework.shares_stream:
+            wait(device, current_stream())
+
+    return run

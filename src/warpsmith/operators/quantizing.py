@@ -1,0 +1,177 @@
+"""What `quantize` and `dequantize` allocate, and their launches."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+from ..dtypes import DType, bf16, f32, u8
+from ..formats import WHOLE, Format
+from ..kernels.dequantize import dequantize
+from ..kernels.quantize import PARTIALS, RUN, partial_maxima, quantize, quantize_long_rows, sweep_for
+from ..kernels.sweep import plain_sweep
+from ..lang import TensorType, ceil_div
+from ..runtime.frameworks import BY_TYPE, CuPy, Device
+from ..runtime.overlap import Argument
+from ..runtime.program import Array
+from .encodings import Encoding, run_type
+from .matrices import batched, batches_of, stacked
+from .operand import DenseTensor
+from .plans import Launches, Passed, Targets
+from .scaled import ScaledOperand, ScaleSwizzleMode
+
+_LONGEST = 2**31 - 2**16
+"""Indices are i32, and a tile may reach beyond the edge."""
+_SIMULATED_SECONDS = 2e-6
+"""For each element."""
+
+
+class Blueprint(NamedTuple):
+    """A `ScaledOperand` that has yet to be allocated."""
+
+    arrays: Mapping[str, tuple[tuple[int, ...], DType]]
+    """The shape and type of each, by field."""
+    fields: Mapping[str, Any]
+
+    def allocator(self, like: Any) -> Callable[[Any], ScaledOperand]:
+        """As `Framework.allocator`, for the framework of `like`."""
+        framework = BY_TYPE[type(like)]
+        assert framework
+        allocators = [(name, framework.allocator(*array)) for name, array in self.arrays.items()]
+        checked = vars(ScaledOperand(like, like, **self.fields))
+
+        def allocate(like: Any) -> ScaledOperand:
+            operand = object.__new__(ScaledOperand)  # checking the fields again would cost as much as the launch
+            vars(operand).update(checked, **{name: DenseTensor(make(like)) for name, make in allocators})
+            return operand
+
+        return allocate
+
+
+def blueprint(form: Format, shape: tuple[int, ...], like: Any) -> Blueprint:
+    """For values of `shape`, in row-major arrays. What `like`'s framework has no type for is held as bytes."""
+    assert form.scale
+    *batch, rows, k = (1, *shape) if len(shape) == 1 else shape
+    mode = tuple(extent or max(whole, 1) for extent, whole in zip(form.block, (rows, k), strict=True))
+    down, along = map(ceil_div, (rows, k), mode)
+    scales = (*batch, down, along)[-len(shape) :]
+    if form.swizzled:
+        scales = (*batch, ceil_div(down, 128) * ceil_div(along, 4) * 512)
+    elif form.block[0] == WHOLE:
+        mode, scales = (max(prod(batch), 1), *mode), (0,) * (0 in shape)
+
+    element, scale = (one if one.width > 8 or _has(like, one) else u8 for one in (form.element, form.scale))
+    arrays = {"quantized": ((*shape[:-1], k // form.per_byte), element), "scale": (scales, scale)}
+    fields = {
+        "mode": mode,
+        "swizzle": ScaleSwizzleMode.Swizzle32x4x4 if form.swizzled else ScaleSwizzleMode.SwizzleNone,
+        "element": None if element is form.element else form.element,
+        "scale_element": None if scale is form.scale else form.scale,
+        "k_axis": -1,
+    }
+    return Blueprint(arrays | ({"global_scale": ((), f32)} if form.global_scale else {}), fields)
+
+
+def scaled_like(form: Format, element: DType) -> Format:
+    """A format whose scales are bf16 keeps them in the type of the values, whichever that is."""
+    return replace(form, scale=element) if form.scale is bf16 else form
+
+
+def quantize_launches(
+    device: Device, form: Format, x: Argument, out: Mapping[str, Argument], given: Argument | None
+) -> Launches:
+    """`out` has the arrays of a `blueprint`, by field."""
+    assert form.scale
+    launches, batch = _launches(device, x), x.array.shape[:-2]
+    data, scale = as_matrix(out["quantized"], batch), out["scale"]
+    x = as_matrix(x, batch)
+    parts: dict[str, Any] = {"global_scale": _one(out["global_scale"])} if form.global_scale else {}
+    if form.block[0] == WHOLE:
+        parts["scale"] = _one(scale)
+    else:
+        _, _, shape, strides = scale.array
+        tiles = Array(scale.array.address, form.scale, (*shape[:-1], 1, shape[-1]), (*strides[:-1], 0, strides[-1]))
+        scale = as_matrix(
+            scale._replace(array=tiles if form.swizzled else scale.array._replace(dtype=form.scale)), batch
+        )
+    if 0 in x.array.shape:  # nothing is read, and only a global scale is written
+        x, data, scale = (
+            one._replace(array=Array(0, one.array.dtype, (0, 0, 1), (0, 1, 0))) for one in (x, data, scale)
+        )
+    elif form.block[0] <= 1 and not form.swizzled:
+        x, data, scale = (*_tall(x, data), scale) if form.block[0] == WHOLE else _tall(x, data, scale)
+
+    encoding = Encoding(form, {} if "scale" in parts else {"scale": scale})
+    result = replace(encoding.passed(_in_runs(data), x.array.shape[1]), **parts)
+    shape = _extents(x.array)
+    sweep, maxima = sweep_for(form, shape, _by_columns(x.array)), None
+    if parts and given is None:
+        first = plain_sweep(shape, RUN, by_columns=_by_columns(x.array))
+        count = min(max(prod(map(ceil_div, shape, (*first.tile, 1))), 1), PARTIALS)
+        maxima = Passed(TensorType(f32, "i", "i"), launches.scratch("maxima", f32, (count,)))
+        launches.add(partial_maxima, first, form.global_scale, _in_runs(x), maxima)
+    if form.block == (1, WHOLE) and shape[1] > sweep.tile[1]:
+        launches.add(quantize_long_rows, sweep, _in_runs(x), result)
+    else:
+        launches.add(quantize, sweep, _in_runs(x), result, maxima, given and _one(given))
+    return launches
+
+
+def dequantize_launches(device: Device, data: Argument, encoding: Encoding, out: Argument) -> Launches:
+    """`data` is a matrix of bytes. `out` is (..., rows, K), and not empty."""
+    launches, batch = _launches(device, out), out.array.shape[:-2]
+    encoding, out = encoding.batched(batch), as_matrix(out, batch)
+    q = encoding.passed(_in_runs(data), out.array.shape[1])
+    order = encoding.parts.get("order")
+    length = max(16 // out.array.dtype.itemsize, encoding.format.per_byte)
+    sweep = plain_sweep(_extents(out.array), length, by_columns=_by_columns(out.array))
+    launches.add(dequantize, sweep, q, order and _in_runs(order), _in_runs(out))
+    return launches
+
+
+def _launches(device: Device, values: Argument) -> Launches:
+    shape = values.array.shape
+    if max(*shape, prod(shape[:-2])) > _LONGEST:
+        raise ValueError(f"`{values.label}` is {shape}, and an axis must be below 2^31 - 2^16; reshape it to a matrix")
+    device.admit(f"`{values.label}`, of {prod(shape):,} elements,", prod(shape) * _SIMULATED_SECONDS)
+    return Launches(Targets(device.arch, device.arch))
+
+
+def _has(like: Any, element: DType) -> bool:
+    framework = BY_TYPE[type(like)]
+    if not framework or element.width < 8 or (isinstance(framework, CuPy) and element.is_float):
+        return False
+    try:
+        framework.allocator((1,), element)(like)
+    except (AttributeError, TypeError, ValueError, BufferError, RuntimeError):
+        return False
+    return True
+
+
+def as_matrix(x: Argument, batch: tuple[int, ...]) -> Argument:
+    rows, columns = (1, *x.array.shape)[-2:]
+    return x._replace(array=batched(x.label, x.array, batch, (rows, columns)))
+
+
+def _tall(*matrices: Argument) -> tuple[Argument, ...]:
+    """With their batches as further rows, if that is how they all lie, so that a few rows waste no threads."""
+    tall = [x._replace(array=array) for x in matrices if (array := stacked(x.array)) and array.shape[0] <= _LONGEST]
+    return tuple(tall) if len(tall) == len(matrices) else matrices
+
+
+def _extents(matrix: Array) -> tuple[int, int, int]:
+    return matrix.shape[0], matrix.shape[1], batches_of(matrix)
+
+
+def _by_columns(matrix: Array) -> bool:
+    return 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
+
+
+def _in_runs(matrix: Argument) -> Passed:
+    return Passed(run_type(matrix.array, "rcl"), matrix)
+
+
+def _one(scale: Argument) -> Passed:
+    """As a vector, which is empty if that is."""
+    array = scale.array._replace(shape=(prod(scale.array.shape),), strides=(1,))
+    return Passed(TensorType(f32, "i", "i"), scale._replace(array=array))
