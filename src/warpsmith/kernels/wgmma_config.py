@@ -46,6 +46,8 @@ class WgmmaConfig:
     precision: Precision = HALF
     converted_bytes: int = 0
     """What a converter warpgroup writes in each stage."""
+    staging: int = 2
+    """The epilogue's buffers, for each warp. Fewer leave room for stages."""
     blocks_per_sm: int | None = None
     """With several, each has its share of the registers and of shared memory, and its roles trade none."""
 
@@ -81,7 +83,7 @@ class WgmmaConfig:
     def _stages_of(self, stage_bytes: int) -> int:
         mailboxes = (self.cluster.k - 1) * self.rows * self.consumers * self.tile[1] * 4
         own = (SM90A.shared_bytes + _RESERVED_BYTES) // (self.blocks_per_sm or 1) - _RESERVED_BYTES
-        free = own - 4 * self.consumers * Staging.BYTES_PER_WARP - mailboxes - _BARRIER_BYTES
+        free = own - 4 * self.consumers * self.staging * Staging.BUFFER_BYTES - mailboxes - _BARRIER_BYTES
         return min(free // stage_bytes, self.stages)
 
     @property
@@ -132,7 +134,7 @@ class WgmmaConfig:
         return self.tile[1] // products
 
     def fragment_widths(self, products: int) -> list[int]:
-        return [width for width in (64, 48, 32, 16) if self.columns(products) % width == 0]
+        return [width for width in (64, 48, 32, 16) if self.columns(products) % width == 0] or [8]
 
     def fragment_width(self, products: int, graph: Graph) -> int:
         """Columns that the epilogue takes at once: the most that leave room for all its operands and outputs."""

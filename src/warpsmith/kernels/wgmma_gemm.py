@@ -31,7 +31,7 @@ def wgmma_gemm(
     a_loader = config.loader(a, "m", tile_m, cluster.sharing_a())
     b_loader = SideBySide([config.loader(b, "n", tile_n, cluster.sharing_b()) for b in weights.values()])
     scales = [x.scales for x in (a_loader, *b_loader.loaders) if isinstance(x, QuantizedLoader) and x.scales]
-    width, staging = config.fragment_width(len(weights), graph), Staging()
+    width, staging = config.fragment_width(len(weights), graph), Staging(config.staging)
     epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging)
     with when(warp_index() == 1), when(elect_one()):
         for tensor_map in (a_loader.map, *b_loader.maps, *epilogue.maps):

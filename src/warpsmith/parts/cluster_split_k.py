@@ -25,7 +25,7 @@ from ..lang import (
 )
 from .scheduler import PersistentScheduler, Tile
 
-_MAX_WARPS = 12
+_MAX_WARPS = 16
 
 
 class ClusterSplitKScheduler(PersistentScheduler):

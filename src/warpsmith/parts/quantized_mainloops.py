@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ..dtypes import f32
-from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, warp_index, wgmma
+from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, scheduling_fence, warp_index, wgmma
 from ..layout import Layout, size
 from .mainloop import WgmmaMainloop
 from .pipeline import Slot
@@ -96,15 +96,17 @@ class PromotingMainloop(_ReadingMainloop):
             with self.ring.take() as slot:
                 (a,), (b,) = self._own_rows(slot), self.ring.terms(slot, self.b)
                 assert isinstance(a, Tensor)
-                for k, slab, across in pieces:
-                    sums = registers(f32, width // 2)
+                sums = registers(f32, width // 2)
+                for i, (k, slab, across) in enumerate(pieces):
+                    if i:
+                        scheduling_fence()  # or ptxas starts this piece early, and spills to make room for its sums
                     wgmma.fence()  # the last piece's reads of these registers, before the MMAs write them
                     operands = a.tile((wgmma.ROWS, PROMOTION_K), (slab, k)), b.tile((width, PROMOTION_K), (across, k))
                     wgmma.mma(sums, *operands, keep=False)
                     wgmma.commit()
                     factors = self._factors(slot.stage, k * PROMOTION_K, slab, across * width, width)
                     wgmma.wait()
-                    if (k, slab, across) == pieces[-1]:
+                    if i == len(pieces) - 1:
                         self.ring.release(slot.stage)
                     index = slab * (self.columns // width) + across
                     scaled = sums if factors is None else sums * factors

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from ..dtypes import DType, f32
 from ..formats import Format
-from ..lang import Tensor, Value, ceil_div, join, lane_index, loop, shared, variable, when, where
+from ..lang import Tensor, Value, ceil_div, join, lane_index, loop, shared, variable, wgmma, when, where
 from ..layout import Layout
 from .pipeline import Pipeline
 from .quantized import Quantized
@@ -67,6 +67,8 @@ class StagedScales:
     def fetches(self, tile: Tile, step: Value) -> Iterator[Fetch]:
         """A lane takes one row of grains in each."""
         source, (first_row, batch) = self.source, tile.operand(self.side)
+        # Or the compiler keeps every row's address from step to step, in registers that these warps lack.
+        (first_row,) = wgmma.settled(join([first_row]))
         tensors = [source.scale] + [source.zeros] * (self.zeros is not None)
         vectors = [min(x.vector, self.count) if self.grain.k == source.format.block[1] else 1 for x in tensors]
         registers = sum(

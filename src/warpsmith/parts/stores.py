@@ -33,13 +33,16 @@ _ROW_BYTES = 128
 class Staging:
     """Shared memory in which each warp lays out its fragments in rows. No warp waits for another."""
 
-    BUFFERS = 2
-    BYTES_PER_WARP = BUFFERS * WARP_ROWS * _ROW_BYTES
+    BUFFER_BYTES = WARP_ROWS * _ROW_BYTES
+
+    def __init__(self, buffers: int = 2) -> None:
+        """Each warp has one buffer or two."""
+        self.buffers = buffers
 
     @contextmanager
     def held_by(self, warps: range) -> Iterator[None]:
         """Around all the stores of the role that has these warps."""
-        staging = shared(u8, (WARP_ROWS * _ROW_BYTES, self.BUFFERS, len(warps)), swizzle=_ROW_BYTES)
+        staging = shared(u8, (self.BUFFER_BYTES, self.buffers, len(warps)), swizzle=_ROW_BYTES)
         self.own_staging = staging[:, :, warp_index() - warps.start]
         self.turn = variable(0)
         yield
@@ -51,7 +54,7 @@ class Staging:
         """A free buffer, filled with the fragment's columns from `first` on, for the block to send on its way."""
         box, lane = spec.bind(self.own_staging[:, self.turn]), lane_index()
         with when(elect_one()):
-            tma.wait_until_read(pending=self.BUFFERS - 1)
+            tma.wait_until_read(pending=self.buffers - 1)
         sync_warp()  # the other lanes learn from the elected one that the buffer is free
         if box.dtype.width == 16:
             for j in unrolled(box.shape[1] // 16):
@@ -62,7 +65,7 @@ class Staging:
                 pair = fragment.values.chunk(first // 4 + j, 2).to(box.dtype)
                 box.store((j % 2 * 8 + lane // 4, j // 2 * 8 + lane % 4 * 2), pair)
         yield box
-        self.turn ^= 1
+        self.turn ^= self.buffers - 1
 
     @staticmethod
     def spec(dtype: DType, width: int) -> TensorSpec:
