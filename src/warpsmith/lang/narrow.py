@@ -83,5 +83,7 @@ def narrowed(values: Value, element: DType) -> Value:
     """What `.to` an 8-bit float does with f32."""
     if _by_hardware(values, element):
         even, odd = (values[first::2].read() for first in (0, 1))
-        return compute(packed.to_fp8(element), even, odd).to(u16).reinterpret(element)
+        pairs = compute(packed.to_fp8(element), even, odd)
+        # Unless it is handed whole words, the compiler takes the pairs apart and joins them byte by byte.
+        return (pairs.to(u16) if len(pairs) % 2 else pairs[0::2] | pairs[1::2] << 16).reinterpret(element)
     return encode(values, element).to(u8).reinterpret(element)
