@@ -2,7 +2,7 @@
 
 from functools import reduce
 
-from ..dtypes import f32, u8
+from ..dtypes import bf16, f32, u8, u32
 from ..formats import WHOLE, Format
 from ..lang import (
     Tensor,
@@ -15,11 +15,12 @@ from ..lang import (
     loop,
     maximum,
     registers,
+    scheduling_fence,
     thread_index,
     wait_for_previous_kernel,
-    when,
     where,
 )
+from ..layout import Layout
 from ..parts import Quantized
 from ..parts.quantizing import Scale, amax, block_scale, elements, global_scale, shared_amax, static_scale
 from .sweep import Run, Sweep, Tiles, block_sweep, plain_sweep, row_sweep
@@ -79,7 +80,7 @@ def quantize(sweep: Sweep, x: Tensor, out: Quantized, maxima: Tensor | None, giv
         scale = block_scale(form, shared_amax(amax(values, len(runs)), sharers, sweep.threads), overall)
         _store_scales(out, runs, scale, sharers)
     is_static = given is not None and not form.global_scale
-    _store(out, runs, elements(form, values.to(f32), scale, may_overflow=is_static))
+    _store(out, runs, values, scale, may_overflow=is_static)
 
 
 def quantize_long_rows(sweep: Sweep, x: Tensor, out: Quantized) -> None:
@@ -99,7 +100,7 @@ def quantize_long_rows(sweep: Sweep, x: Tensor, out: Quantized) -> None:
     scale = block_scale(out.format, shared_amax(largest, sweep.across, sweep.threads))
     _store_scales(out, first[:1], scale, sweep.across)
     for k in loop(0, length, width):
-        _store(out, runs_from(k), elements(out.format, _load(x, runs_from(k)).to(f32), scale))
+        _store(out, runs_from(k), _load(x, runs_from(k)), scale)
 
 
 def _load(x: Tensor, runs: list[Run]) -> Value:
@@ -120,8 +121,7 @@ def _tensor_scale(form: Format, threads: int, maxima: Tensor) -> Value:
 def _store_once(destination: Tensor, scale: Value, given: Tensor | None) -> None:
     """A given scale may be the result's own, which other blocks are reading."""
     is_first = (block_index() == 0) & (thread_index() < destination.shape[0])
-    with when(is_first if given is None else is_first & (given.address != destination.address)):
-        destination.store(0, scale)
+    destination.store(0, scale, is_first if given is None else is_first & (given.address != destination.address))
 
 
 def _store_scales(out: Quantized, runs: list[Run], scale: Scale, sharers: int) -> None:
@@ -136,7 +136,17 @@ def _store_scales(out: Quantized, runs: list[Run], scale: Scale, sharers: int) -
         out.scales_from(row, block, batch).store(0, stored, leads & exists)
 
 
-def _store(out: Quantized, runs: list[Run], stored: Value) -> None:
-    stored, count = stored.reinterpret(out.data.dtype), out.format.per_byte
+def _store(out: Quantized, runs: list[Run], values: Value, scale: Scale, may_overflow: bool = False) -> None:
     for i, run in enumerate(runs):
-        run._replace(k=run.k // count).store(out.data, stored.chunk(i, RUN // count))
+        own = scale if len(scale.stored) == 1 else Scale(*(field[i : i + 1] for field in scale))
+        stored = elements(out.format, _widened(values.chunk(i, RUN)), own, may_overflow=may_overflow)
+        run._replace(k=run.k // out.format.per_byte).store(out.data, stored.reinterpret(out.data.dtype))
+        scheduling_fence()
+
+
+def _widened(values: Value) -> Value:
+    """`.to(f32)` takes two instructions for a bf16 in the high half of a word."""
+    if values.dtype is not bf16:
+        return values.to(f32)
+    words = values.reinterpret(u32)
+    return join([words << 16, words & 0xFFFF_0000]).view(Layout((2, len(words)), (len(words), 1))).reinterpret(f32)

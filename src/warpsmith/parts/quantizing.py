@@ -3,7 +3,7 @@
 Where several blocks are taken at once, their values lie end to end in one array, and their scales in another.
 """
 
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from ..arch import WARP
@@ -18,11 +18,11 @@ from ..lang import (
     maximum,
     minimum,
     narrow,
+    packed,
     shared,
     shuffle_xor,
     sync_block,
     warp_index,
-    when,
     where,
 )
 from ..lang.values import Scalar, compute, operand
@@ -68,8 +68,7 @@ def shared_amax(own: Value, sharers: int, threads: int) -> Value:
     if sharers <= WARP:
         return bits.reinterpret(f32)
     by_warp, warps = shared(u32, (len(bits), threads // WARP)), sharers // WARP
-    with when(lane_index() == 0):
-        by_warp.store((0, warp_index()), bits)
+    by_warp.store((0, warp_index()), bits, lane_index() == 0)
     sync_block()
     another = by_warp.load((0, warp_index() ^ lane_index() % warps), len(bits))
     return shared_amax(another.reinterpret(f32), warps, threads)
@@ -78,8 +77,8 @@ def shared_amax(own: Value, sharers: int, threads: int) -> Value:
 def global_scale(form: Format, tensor_amax: Value) -> Value:
     """It takes the largest block's scale to the largest that can be stored."""
     assert form.scale
-    fresh = tensor_amax / (_largest(form.element) * _largest(form.scale))
-    return where(tensor_amax == 0, 1.0, maximum(fresh, _LEAST_NORMAL / _LEAST_SCALE[form.scale]))
+    largest = _largest(form.element) * _largest(form.scale)
+    return maximum(where(tensor_amax == 0, largest, tensor_amax) / largest, _LEAST_NORMAL / _LEAST_SCALE[form.scale])
 
 
 def block_scale(form: Format, block_amax: Value, overall: Value | None = None) -> Scale:
@@ -91,12 +90,11 @@ def block_scale(form: Format, block_amax: Value, overall: Value | None = None) -
         code = maximum(block_amax.reinterpret(u32) >> 23, top_exponent) - top_exponent
         stored = where(is_finite, code, 0xFF).to(u8).reinterpret(e8m0)
         return Scale(stored, (code << 23).reinterpret(f32), is_finite)
-    if overall is None:
-        ideal = block_amax / largest
-    else:
-        ideal = quotients(block_amax, join([maximum(largest * overall, _LEAST_NORMAL)]), may_overflow=True)
-    ideal = where(block_amax == 0, 1.0, maximum(ideal, _LEAST_SCALE.get(form.scale, _LEAST_NORMAL)))
-    stored = where(is_finite, ideal, _NAN).to(form.scale)
+    # Choosing before the division leaves the compiler nothing to branch round.
+    unit = largest if overall is None else maximum(largest * overall, _LEAST_NORMAL)
+    chosen = where(is_finite, where(block_amax == 0, unit, block_amax), _NAN)
+    ideal = quotients(chosen, join([unit]), may_overflow=True) if isinstance(unit, Value) else chosen / unit
+    stored = maximum(ideal, _LEAST_SCALE.get(form.scale, _LEAST_NORMAL)).to(form.scale)
     return Scale(stored, stored.to(f32) if overall is None else stored.to(f32) * overall, is_finite)
 
 
@@ -153,9 +151,13 @@ def _e2m1_magnitudes(ratios: Value) -> Value:
 
 
 def _signs(values: Value, count: int) -> Value:
-    """In the top bit of each nibble, by a funnel shift for each value."""
-    last, *others = (values[i::count].reinterpret(u32) for i in reversed(range(count)))
-    return reduce(lambda word, bits: word << 4 | bits >> 28, others, last >> 28) & 0x8888_8888
+    """In the top bit of each nibble. A prmt shifts each value's top byte into a word, of even values or of odd."""
+    bits = values.reinterpret(u32)
+    even, odd = (
+        reduce(partial(packed.prmt, selector=0x7321), (bits[i::count] for i in range(first, count, 2)))
+        for first in (0, 1)
+    )
+    return (odd & 0x8080_8080 | even >> 4 & 0x0808_0808) >> 32 - 4 * count
 
 
 def _offset_integers(ratios: Value, element: DType) -> Value:
