@@ -4,6 +4,7 @@ __version__ = "0.1.0"
 
 from . import dtypes, epilogue, lang, layout, parts
 from .errors import CompileError, DeadlockError, DriverError, SimulationError, TraceError
+from .functions import checkpoints
 from .functions.dequantize import dequantize
 from .functions.matmul import gated_matmul, matmul
 from .functions.quantize import quantize
@@ -105,6 +106,7 @@ __all__ = [
     "WarpsmithProvider",
     "available_heuristics",
     "available_providers",
+    "checkpoints",
     "dequantize",
     "dtypes",
     "epilogue",
