@@ -1,16 +1,20 @@
 """From a function's arguments to a launch. A warm call is a dictionary look-up, some addresses and the launch."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DType, dtype, f32, f64, is_number
-from ..operators import selection, views
+from ..dtypes import DType, dtype, f32, f64, is_number, u8
+from ..formats import FORMATS, FP8, Format
+from ..operators import offers, selection, views
 from ..operators.controls import GemmControls
 from ..operators.encodings import describe_all
-from ..operators.offers import Offer, check_out_dtype, offer_for
+from ..operators.offers import Kind, Offer, check_out_dtype, offer_for
 from ..operators.problem import GemmProblem, kinds_of, shapes_of
+from ..operators.quantized_outputs import describe_fresh, describe_output, named_format
+from ..operators.quantizing import blueprint, has_type
 from ..operators.scaled import ScaledOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
@@ -77,10 +81,15 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     numbers = {slot for slot in range(first_input, first_output) if is_number(given[slot])}
     fresh = {slot for slot in range(first_output, len(given)) if given[slot] is None}
     present = [slot for slot in range(len(given)) if slot not in numbers | fresh]
-    entries = {slot: _arrays_of(labels[slot], given[slot], slot < first_input) for slot in present}
+    entries = {
+        slot: _arrays_of(labels[slot], given[slot], slot < first_input or slot == first_output) for slot in present
+    }
     framework, device = common({label: x for slot in present for label, x in entries[slot].items()})
-    scaled = {labels[i]: (x, i, -2 if i else -1) for i, x in enumerate(given) if type(x) is ScaledOperand}
+    scaled = {labels[i]: (x, i, -2 if i else -1) for i, x in enumerate(given[:first_input]) if type(x) is ScaledOperand}
     (elements, encodings), arguments = describe_all(scaled, first=len(given)), {}
+    result, free_slot = labels[first_output], len(given) + sum(len(x.parts) for x in encodings.values())
+    if type(given[first_output]) is ScaledOperand:
+        elements[result], encodings[result] = describe_output(given[first_output], result, first_output, free_slot)
     for slot in present:
         describe = lists.describe if type(given[slot]) is list else framework.describe
         label = labels[slot]
@@ -95,15 +104,23 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     inputs = {name: arguments.get(slot, slot) for slot, name in enumerate(graph.inputs, first_input)}
     frames = views.frames(graph, shape, shapes_of(inputs))
     offer = offer_for(kinds_of((a, *weights.values()), encodings))
-    element = _out_dtype(out_dtype, offer, arguments.get(first_output), recipe)
+    is_held = first_output in arguments and not graph.outputs[0].reduction
+    kind = _out_kind(out_dtype, offer, kinds_of([arguments[first_output]] if is_held else [], encodings))
+    element = kind if isinstance(kind, DType) else offer.out_dtypes[0]
+    if is_held and element in FP8:  # it may be held as bytes
+        arguments[first_output] = (held := arguments[first_output])._replace(array=held.array._replace(dtype=element))
 
-    outputs, allocators = {}, {}
+    outputs, allocators, like = {}, dict[int, Callable[[Any], Any]](), _first_array(given[0])
     for slot, (name, node, reduction) in enumerate(graph.outputs, first_output):
         full = shape if frames[node].back is None else frames[node].shape
         kept, returned = _reduced_shapes(full, *recipe.axes[slot - first_output]) if reduction else (full, full)
-        if slot in fresh:
+        if slot in fresh and slot == first_output and isinstance(kind, Format):
+            array, encodings[name] = describe_fresh(kind, full or (1,), name, free_slot)
+            allocators[slot] = blueprint(kind, array.shape, like).allocator(like)
+        elif slot in fresh:
             array = Array(0, f32 if reduction and element is not f64 else element, kept, row_major(kept))
-            allocators[slot] = framework.allocator(returned, array.dtype)
+            as_bytes = array.dtype in FP8 and not has_type(like, array.dtype)
+            allocators[slot] = framework.allocator(returned, u8 if as_bytes else array.dtype)
         elif recipe.merges:  # as in the operator API, the destination's own shape says what is reduced
             array = arguments[slot].array
         elif arguments[slot].array.shape == returned:
@@ -118,10 +135,11 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
 
 def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:
     problem, framework, device, by_slot = pose(recipe, given, options)
-    plan = selection.best(problem, device).plan(problem, framework, device, fresh=set(by_slot))
     allocators, first_output = list(by_slot.items()), len(given) - len(recipe.graph.outputs)
+    scales = [x.parts["scale"].slot for x in problem.out_encodings.values() if first_output in by_slot]
+    plan = selection.best(problem, device).plan(problem, framework, device, fresh={*by_slot, *scales})
     is_array, address, waits = BY_TYPE[type(given[0])] is not None, framework.address, not framework.shares_stream
-    current_stream = framework.stream_getter(given[0] if is_array else _first_array(given[0]))
+    current_stream = framework.stream_getter(_first_array(given[0]))
     returned_slots = slice(first_output, None) if recipe.returns_all else first_output
 
     def run(given: Any, values: list[Any]) -> Any:
@@ -130,6 +148,9 @@ def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[
             given = list(given)
             for slot, allocate in allocators:
                 given[slot] = array = allocate(like)
+                if scales and slot == first_output:
+                    values.append(address(array.scale.tensor))
+                    array = array.quantized.tensor
                 values[slot] = address(array)
         plan(current_stream(), values, like)
         if waits:
@@ -139,16 +160,19 @@ def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[
     return run
 
 
-def _first_array(given: list[Any] | ScaledOperand) -> Any:
-    return given[0] if isinstance(given, list) else given.arrays()["quantized"]
+def _first_array(given: Any) -> Any:
+    return given[0] if type(given) is list else given.arrays()["quantized"] if type(given) is ScaledOperand else given
 
 
-def _arrays_of(label: str, given: Any, is_operand: bool) -> dict[str, Any]:
+def _arrays_of(label: str, given: Any, may_be_scaled: bool) -> dict[str, Any]:
     """By the names that errors call them."""
     if type(given) is not ScaledOperand:
         return lists.entries_of(label, given)
-    if not is_operand:
-        raise TypeError(f"`{label}` must be an array, not a ScaledOperand; pass `ws.dequantize` of it")
+    if not may_be_scaled:
+        raise TypeError(
+            f"`{label}` must be an array: only the operands and the first result may be a ScaledOperand. For the "
+            "others there are `ws.dequantize` and `ws.quantize`"
+        )
     return {f"{label}.{name}": x for name, x in given.arrays().items()}
 
 
@@ -185,20 +209,22 @@ def _batch_shape(a: Argument, weights: list[Argument], shapes: str) -> tuple[int
         raise ValueError(f"the batch axes do not broadcast: {shapes}. Each must be equal in both, or 1") from None
 
 
-def _out_dtype(asked: Any, offer: Offer, out: Argument | None, recipe: Recipe) -> DType:
-    is_stored = out is not None and not recipe.graph.outputs[0].reduction
+def _out_kind(asked: Any, offer: Offer, given: dict[str, Kind]) -> Kind:
+    """Of the first result. `given` has that of its destination, by label, if there is one."""
     if asked is None:
-        return out.array.dtype if out is not None and is_stored else offer.out_dtypes[0]
+        return next(iter(given.values()), offer.out_dtypes[0])
     try:
-        element = dtype(asked)
+        kind = named_format(asked) if isinstance(asked, str) and asked in FORMATS else dtype(asked)
     except TypeError as error:
-        raise TypeError(f"`out_dtype`: {error}") from None
-    if out is not None and is_stored and out.array.dtype is not element:
-        raise TypeError(
-            f"`out_dtype` is {element.name} and `{out.label}` is {out.array.dtype.name}; leave out `out_dtype`"
-        )
-    check_out_dtype(offer, element, "out_dtype")
-    return element
+        raise TypeError(f"`out_dtype`: {error}; or a format of `ws.quantize`, such as 'mxfp8'") from None
+    for label, held in given.items():
+        plain = replace(held, swizzled=False, global_scale=False) if isinstance(held, Format) else held
+        if plain != kind and not (held is u8 and kind in FP8):
+            raise TypeError(
+                f"`out_dtype` is {offers.name(kind)} and `{label}` is {offers.name(held)}; leave out `out_dtype`"
+            )
+    check_out_dtype(offer, kind, "out_dtype")
+    return kind
 
 
 def _reduced_shapes(shape: tuple[int, ...], axis: Any, keepdims: bool) -> tuple[tuple[int, ...], tuple[int, ...]]:

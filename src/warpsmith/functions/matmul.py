@@ -6,8 +6,8 @@ from typing import Any
 from ..dtypes import is_number
 from ..parts.epilogue.functions import ACTIVATIONS
 from ..parts.epilogue.terms import Term, Trace
-from ..runtime.frameworks import common
 from .calls import call
+from .halves import halves
 from .recipes import Recipe, follow, recipe
 
 
@@ -29,20 +29,24 @@ def matmul(
 ) -> Any:
     """`epilogue(activation(alpha * (a @ b) + beta * c + bias))`, in one kernel, rounded once.
 
-    `a` is (..., M, K) and `b` is (..., K, N): both bf16, f16, f32 or f64, or each int8 or uint8. Vectors and batch axes
-    are as in `numpy.matmul`, and a list of like matrices is a batch. The work runs where the arrays are: on their GPU
-    and its current stream, or for host arrays in the simulator.
+    `a` is (..., M, K) and `b` is (..., K, N): both bf16, f16, f32 or f64, or each int8 or uint8. Either may be fp8,
+    int8 or a `ScaledOperand`, if the other is such too, or is bf16 or f16. Vectors and batch axes are as in
+    `numpy.matmul`, and a list of like matrices is a batch. The work runs where the arrays are: on their GPU and its
+    current stream, or for host arrays in the simulator.
 
-    out: where the result goes; it may be `c`. By default a new row-major array of `out_dtype`.
-    out_dtype: by default the inputs' type, or int32 for integers. 16-bit floats may give f32, and integers may give
-        int8, uint8, f32, bf16 or f16.
+    out: where the result goes; it may be `c`. By default a new row-major array of `out_dtype`. A `ScaledOperand` gets
+        fresh scales, for blocks along N.
+    out_dtype: by default the inputs' type, int32 for integers, or bf16 if both are quantised. 16-bit floats may give
+        f32, and integers may give int8, uint8, f32, bf16 or f16. All but f64 may give "e4m3" or "e5m2", or a
+        `ScaledOperand` in a format such as "nvfp4", "mxfp8" or "fp8_1x128".
     c, bias: arrays that broadcast to the result, so (N,) is a value for each column and (M, 1) one for each row.
     alpha, beta: numbers, or arrays on the device. Both default to 1, and where `beta` is 0, `c` has no effect.
     activation: "relu", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hardswish" or "identity".
     epilogue: a function of one matrix, which is traced; if it returns several values, so does this. Or source text,
         or an `EpilogueArguments`, which are parsed.
     precision: for f32, "f32" (exact, and the default), "tf32", "3xtf32" or "bf16x9". For integers, "int8" (the
-        default) or "int4", which takes each byte as two neighbours along K.
+        default) or "int4", which takes each byte as two neighbours along K. For fp8, "fp8" (the default) or
+        "fp8_fast", which leaves the whole sum to the tensor cores' 14 bits.
     batch_invariant: makes the bits of a row's result independent of M.
     max_sms: the product runs on no more SMs than this, which leaves the others to kernels on other streams.
     """
@@ -109,7 +113,7 @@ def gated_request(
     """The same as `request`, for `gated_matmul`."""
     _check_activation(activation)
     if up is None:
-        gate, up = _halves(gate)
+        gate, up = halves(gate)
     biases = {name: x for name, x in (("gate_bias", gate_bias), ("up_bias", up_bias)) if x is not None}
     chosen = _gated_recipe(tuple(biases), activation, bool(return_products))
     count = len(chosen.graph.outputs)
@@ -161,11 +165,3 @@ def _gated_recipe(biases: tuple[str, ...], activation: str, return_products: boo
     )
     results = {"out": _activate(gate, activation) * up} | ({"out[1]": gate, "out[2]": up} if return_products else {})
     return recipe(trace, ("gate", "up"), results, returns_all=return_products)
-
-
-def _halves(joined: Any) -> tuple[Any, Any]:
-    if len(getattr(joined, "shape", ())) < 2 or joined.shape[-1] % 2:
-        common({"gate": joined})
-        raise ValueError(f"without `up`, `gate` must be (..., K, 2N), and it is {tuple(joined.shape)}")
-    half = joined.shape[-1] // 2
-    return joined[..., :half], joined[..., half:]

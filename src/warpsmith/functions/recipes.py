@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..operators.epilogue_arguments import EpilogueArguments
+from ..operators.tensors import TensorWrapper
 from ..parts.epilogue import Graph
 from ..parts.epilogue.parser import parse
 from ..parts.epilogue.terms import Reduced, Term, Trace, UnknownFunction
@@ -51,7 +52,7 @@ def follow(value: Term, epilogue: Any, out: Any) -> tuple[dict[str, Any], list[A
             raise ValueError(f"the epilogue's text names `{extra[0]}`; use `EpilogueArguments(text, {extra[0]}=...)`")
         return _inline(parsed.graph, parsed.unknown, value), [out], {}
     if isinstance(epilogue, EpilogueArguments):
-        given = {name: getattr(x, "runtime_tensor", x) for name, x in epilogue.tensors.items()}
+        given = {name: x.runtime_tensor if type(x) is TensorWrapper else x for name, x in epilogue.tensors.items()}
         if "D" not in epilogue.outputs or (out is not None and out is not given["D"]):
             raise ValueError("the epilogue must return `D`, which is the result; leave out `out`, or pass that tensor")
         trace.operands |= {f"epilogue.{name}": x for name, x in given.items()}

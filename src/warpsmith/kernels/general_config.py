@@ -21,6 +21,8 @@ class GeneralConfig:
     """That the registers must have room for."""
     band: int = 8
     scheduler: type[PersistentScheduler] = TilePerBlock
+    out_block: int = 0
+    """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
 
     @property
     def threads(self) -> int:
@@ -39,6 +41,9 @@ class GeneralConfig:
         """Of the output, in one tile. The operands of several products share the tile's width."""
         return self.tile[1] // products
 
+    def warp_columns(self, products: int) -> int:
+        return self.columns(products) // self.warps[1]
+
     def fragment_width(self, products: int, graph: Graph) -> int:
         """Columns that the epilogue takes at once.
 
@@ -47,4 +52,4 @@ class GeneralConfig:
         # Each operand and output is counted as f64, and as live twice over: as it is stored, and converted.
         fits = 64 * (len(graph.inputs) + len(graph.outputs)) <= self.registers - self.accumulator_registers
         reduces = any(output.reduction for output in graph.outputs)
-        return 32 if fits and not reduces and self.columns(products) // self.warps[1] >= 32 else 16
+        return max(32 if fits and not reduces and self.warp_columns(products) >= 32 else 16, self.out_block)

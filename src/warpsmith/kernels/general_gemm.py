@@ -18,7 +18,7 @@ def general_gemm(
     a: Tensor | Quantized,
     weights: Mapping[str, Tensor | Quantized],
     inputs: Mapping[str, Tensor | Value],
-    outputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor | Quantized],
     scratch: Mapping[str, Tensor],
 ) -> None:
     """The epilogue `graph` of a @ b.T for each b in `weights`, with a as (M, K, batch) and b as (N, K, batch).

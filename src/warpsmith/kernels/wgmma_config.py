@@ -50,6 +50,8 @@ class WgmmaConfig:
     """The epilogue's buffers, for each warp. Fewer leave room for stages."""
     blocks_per_sm: int | None = None
     """With several, each has its share of the registers and of shared memory, and its roles trade none."""
+    out_block: int = 0
+    """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
 
     def fitted(self, precision: Precision, stored: DType, k_major: tuple[bool, bool]) -> Self | None:
         """This configuration for 16-bit operands, made over for these, if it can be.
@@ -134,7 +136,11 @@ class WgmmaConfig:
         return self.tile[1] // products
 
     def fragment_widths(self, products: int) -> list[int]:
-        return [width for width in (64, 48, 32, 16) if self.columns(products) % width == 0] or [8]
+        """Widest first. There are none if the tile cannot hold the result's blocks."""
+        columns, block = self.columns(products), self.out_block
+        if block:
+            return [width for width in (max(block, 64), 32, 16) if width >= block and columns % width == 0]
+        return [width for width in (64, 48, 32, 16) if columns % width == 0] or [8]
 
     def fragment_width(self, products: int, graph: Graph) -> int:
         """Columns that the epilogue takes at once: the most that leave room for all its operands and outputs."""

@@ -12,17 +12,18 @@ from typing import Any
 
 from ..arch import Arch
 from ..atoms.convert import CUDA_TYPES
+from ..dtypes import e8m0
 from ..parts import ParallelSplitKScheduler, PersistentScheduler
 from ..parts.epilogue.graph import PLAIN, Graph
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device, Framework, common, wait
 from ..runtime.overlap import Argument, Guard
-from ..runtime.program import Array, Program
+from ..runtime.program import Program
 from ..runtime.simulator import settings
 from . import bands, cost
 from .arguments import GemmArguments, RuntimeArguments
 from .controls import GemmControls
-from .encodings import Encoding, describe_all
+from .encodings import Encoding, describe
 from .forms import Form
 from .matrices import batched
 from .metadata import BLASDesignMetadata, EpilogueMetadata, OperatorMetadata
@@ -30,6 +31,7 @@ from .operand import DenseTensor
 from .operator import CompiledArtifact, MetadataFilter, Operator, raw_stream
 from .plans import Launches, Plan
 from .problem import GemmProblem
+from .quantized_outputs import describe_output
 from .scaled import ScaledOperand
 from .schedule import GemmLaunches
 from .status import Status
@@ -77,6 +79,8 @@ class BuiltinGemm(Operator):
         (m, n, _, batches), controls, blocks = problem.size, problem.controls, prod(self.design.cluster_shape)
         if blocks > (controls.max_sms or blocks):
             return f"its clusters take {blocks} SMs, which is more than `max_sms`"
+        if problem.out_format not in (None, self.design.form.out_kind):
+            return f"the epilogue's `D` is {problem.out_format}, and `out` is not; pass one ScaledOperand as both"
         if controls.batch_invariant and self.design.scheduler.SPLITS_K:
             return "it splits K, and `batch_invariant` is set"
         if self.design.scheduler is ParallelSplitKScheduler and (m + 3) * (n + 3) * batches > _MAX_PLANE:
@@ -142,12 +146,8 @@ class BuiltinGemm(Operator):
         try:
             a, b, out, epilogue = args.A, args.B, args.out, args.epilogue
             key = type(args), a.key, b.key, out.key, args.accumulator_type, args.performance, settings.get()
-            given = [a.tensor, b.tensor, out.tensor]
             if epilogue is not None:
-                given += epilogue.tensors.values()
                 key += (epilogue.key,)  # type: ignore[assignment]
-            if type(a) is not DenseTensor or type(b) is not DenseTensor:
-                given += _parts(args)
             plan, framework, device, current_stream = self._plans[key]
         except (KeyError, AttributeError, TypeError):
             planned = plan, framework, device, current_stream = self._plan_for(args)
@@ -156,7 +156,11 @@ class BuiltinGemm(Operator):
             self._plans[key] = planned
         if compiled_artifact is not None and getattr(compiled_artifact, "operator_obj", None) is not self:
             self.require_own(compiled_artifact)
-        address = framework.address
+        address, given = framework.address, [a.tensor, b.tensor, out.tensor]
+        if epilogue is not None:
+            given += epilogue.tensors.values()
+        if not (type(a) is type(b) is type(out) is DenseTensor):
+            given = _with_parts(args)
         values = [address(x.runtime_tensor) if type(x) is TensorWrapper else x for x in given]
         plan(current_stream() if stream is None else raw_stream(stream), values, given[0].runtime_tensor)
         if stream is None and not framework.shares_stream:
@@ -167,8 +171,8 @@ class BuiltinGemm(Operator):
         assert isinstance(args, GemmArguments)
         for name in ("A", "B", "out"):
             operand = getattr(args, name)
-            if not (isinstance(operand, DenseTensor) or (isinstance(operand, ScaledOperand) and name != "out")):
-                return Status.fail(f"`{name}` must be a dense tensor, not {type(operand).__name__}")
+            if not isinstance(operand, DenseTensor | ScaledOperand):
+                return Status.fail(f"`{name}` must be a dense tensor or a ScaledOperand, not {type(operand).__name__}")
         matrix = batched("out", out := args.out.tensor.array, out.shape[:-2], out.shape[-2:])
         try:
             form = Form.of(_problem(args), Argument("out", 2, matrix))
@@ -233,8 +237,9 @@ class BuiltinGemm(Operator):
         tensors = args.named_tensors() | ({} if args.epilogue is None else args.epilogue.named_tensors())
         framework, device = common({name: tensor.runtime_tensor for name, tensor in tensors.items()})
         self.require_support(args, args.device_target())
-        for name in ["out"] if args.epilogue is None else args.epilogue.outputs:
-            framework.require_writable(tensors[name].runtime_tensor, name)
+        for output in ["out"] if args.epilogue is None else args.epilogue.outputs:
+            for name in tensors.keys() & {output, f"{output}.quantized", f"{output}.scale"}:
+                framework.require_writable(tensors[name].runtime_tensor, name)
         plan = self.plan(_problem(args), framework, device, fresh=set())
         return plan, framework, device, framework.stream_getter(args.A.tensor.runtime_tensor)
 
@@ -267,40 +272,49 @@ def _usable(problem: GemmProblem, sms: int) -> int:
     return sms if problem.controls.max_sms is None else minimum(sms, problem.controls.max_sms)
 
 
-def _parts(args: GemmArguments) -> list[TensorWrapper]:
-    """The scaled operands' further tensors."""
-    scaled = (x for x in (args.A, args.B) if isinstance(x, ScaledOperand))
-    return [getattr(x, name).tensor for x in scaled for name in list(x.arrays())[1:]]
+def _slots(args: GemmArguments) -> list[tuple[str, Any]]:
+    """The first ones, with their labels. Those of the scaled operands' further tensors follow, in the same order."""
+    named = {} if args.epilogue is None else args.epilogue.tensors
+    return [("A", args.A), ("B", args.B), ("out", args.out), *named.items()]
+
+
+def _with_parts(args: GemmArguments) -> list[Any]:
+    """The tensor or number in every slot."""
+    given, parts = [], []
+    for _, x in _slots(args):
+        held = [getattr(x, name) for name in x.arrays()] if isinstance(x, ScaledOperand) else [x]
+        first, *others = (each.wrapper if type(each) is DenseTensor else each for each in held)
+        given.append(first)
+        parts += others
+    return given + parts
 
 
 def _problem(args: GemmArguments) -> GemmProblem:
-    """Its slots are A, B, out, the epilogue's tensors in their order, and then the `_parts`."""
     controls = args.performance if isinstance(args.performance, GemmControls) else GemmControls()
-    graph, named = (PLAIN, {}) if args.epilogue is None else (args.epilogue.graph, args.epilogue.tensors)
-    tensors = tuple((name, getattr(x, "array", None)) for name, x in named.items())
-    if not (isinstance(args.A, ScaledOperand) or isinstance(args.B, ScaledOperand)):
-        return _posed((args.A.tensor.array, args.B.tensor.array, args.out.tensor.array), graph, tensors, controls, ())
-    operands = {"A": (args.A, 0, -1), "B": (args.B, 1, -2)}
-    scaled = {label: entry for label, entry in operands.items() if isinstance(entry[0], ScaledOperand)}
-    elements, encodings = describe_all(scaled, first=3 + len(tensors))
-    a, b = (elements[label].array if label in scaled else x.tensor.array for label, (x, _, _) in operands.items())
-    hashable = tuple((label, x.format, tuple(x.parts.items())) for label, x in encodings.items())
-    return _posed((a, b, args.out.tensor.array), graph, tensors, controls, hashable)
+    slots, arrays, encodings = _slots(args), [], {}
+    first = len(slots)
+    for slot, (label, x) in enumerate(slots):
+        if not isinstance(x, ScaledOperand):
+            arrays.append((label, getattr(x.tensor if slot < 3 else x, "array", None)))
+            continue
+        if slot < 2:
+            elements, (form, parts) = describe(x, label, -1 - slot, slot, first)
+        else:
+            elements, (form, parts) = describe_output(x, label, slot, first)
+        arrays.append((label, elements.array))
+        first += len(parts)
+        if slot != 2 or not args.epilogue:  # an epilogue writes `D` instead
+            encodings[label] = form, tuple(parts.items())
+    return _posed(tuple(arrays), args.epilogue.graph if args.epilogue else PLAIN, controls, tuple(encodings.items()))
 
 
 @lru_cache(maxsize=16)
-def _posed(
-    arrays: tuple[Array, ...],
-    graph: Graph,
-    tensors: tuple[tuple[str, Array | None], ...],
-    controls: GemmControls,
-    encodings: tuple[Any, ...],
-) -> GemmProblem:
+def _posed(arrays: tuple[Any, ...], graph: Graph, controls: GemmControls, encodings: tuple[Any, ...]) -> GemmProblem:
     """Discovery asks every operator about the same arguments."""
-    a, b, out = (Argument(name, slot, arrays[slot]) for slot, name in enumerate(("A", "B", "out")))
-    given = {name: Argument(name, slot, array) if array else slot for slot, (name, array) in enumerate(tensors, 3)}
+    a, b, out, *others = (Argument(label, slot, array) for slot, (label, array) in enumerate(arrays))
+    given = {x.label: x if x.array else x.slot for x in others}
     outputs = {name: x for name, _, _ in graph.outputs if isinstance(x := given.get(name, out), Argument)}
-    encoded = {label: Encoding(form, dict(parts)) for label, form, parts in encodings}
+    encoded = {label: Encoding(form, dict(parts)) for label, (form, parts) in encodings}
     return GemmProblem.pose(a, {"b": b}, out.array.shape, graph, given, outputs, True, controls, encoded)
 
 
@@ -324,6 +338,8 @@ def check(problem: GemmProblem) -> None:
         if argument.array.dtype not in CUDA_TYPES:
             held = ", ".join(element.name for element in CUDA_TYPES)
             raise TypeError(f"`{argument.label}` is {argument.array.dtype.name}; an epilogue's tensors may be {held}")
+    for out in (x for x in problem.outputs.values() if x.array.dtype is e8m0):
+        raise TypeError(f"`{out.label}` is e8m0, which only scales are stored in; pass a ScaledOperand as the result")
     for out in (problem.outputs[name] for name, _, reduction in problem.graph.outputs if reduction):
         if out.array.is_listed:
             raise ValueError(f"`{out.label}` is a reduction, which cannot go to a list; pass one stacked array")

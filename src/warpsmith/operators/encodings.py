@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from ..dtypes import DType, dtype, i8, i32, u8
 from ..formats import ELEMENTS, REAL_SCALES, SCALES, WHOLE, Format
@@ -35,10 +35,6 @@ class Encoding(NamedTuple):
     def batched(self, batch: tuple[int, ...]) -> "Encoding":
         return self.changed(lambda x: batched(x.label, x.array, batch, (x.array.shape[-2], x.array.shape[-1])))
 
-    def in_mainloop(self) -> "Encoding":
-        parts = {name: x for name, x in self.parts.items() if name not in self.factors}
-        return Encoding(self.format.in_mainloop(), parts)
-
     @property
     def factors(self) -> tuple[str, ...]:
         """The parts that the product is multiplied by. Each has a value for each row, or one for all."""
@@ -55,16 +51,16 @@ class Encoding(NamedTuple):
             parts[name] = x._replace(array=array)
         return self._replace(parts=parts)
 
-    def stored(self, elements: Argument) -> Argument:
+    def stored(self, elements: Argument, along: str = "K") -> Argument:
         """The bytes of a (rows, K, batch) matrix."""
-        (rows, k, *batch), (down, along, *between) = elements.array.shape, elements.array.strides
+        (rows, k, *batch), (down, step, *between) = elements.array.shape, elements.array.strides
         count, element = self.format.per_byte, self.format.element
-        if count > 1 and along != 1 and rows * k != 0:
+        if count > 1 and step != 1 and prod(elements.array.shape) != 0:
+            advice = "quantise an (N, K) weight, and pass its `.T`" if along == "K" else "make it row-major"
             raise ValueError(
-                f"`{elements.label}` has several elements to a byte, and they must run along K; quantise an (N, K) "
-                "weight, and pass its `.T`"
+                f"`{elements.label}` has several elements to a byte, and they must run along {along}; {advice}"
             )
-        strides = (down // count, along, *(step // count for step in between))
+        strides = (down // count, step, *(stride // count for stride in between))
         array = Array(
             elements.array.address, element if element.width == 8 else u8, (rows, k // count, *batch), strides
         )
@@ -154,21 +150,24 @@ class FormatConstraints(ScaledOperandConstraints):
     format: Format
     k_axis: int
 
+    @classmethod
+    def of(cls, form: Format, k_axis: int) -> Self:
+        assert form.scale
+        quantized, scale = (DenseTensorConstraints(element, None, 1) for element in (form.element, form.scale))
+        swizzle = ScaleSwizzleMode.Swizzle32x4x4 if form.swizzled else ScaleSwizzleMode.SwizzleNone
+        return cls(quantized, scale, (1, *form.block), swizzle, form, k_axis)
+
     def supports(self, operand: Any) -> Status:
         if not isinstance(operand, ScaledOperand):
             return Status.fail(f"must be a ScaledOperand, not {type(operand).__name__}")
         try:
-            found = kind_of(operand, self.k_axis)
+            found = self._format_of(operand)
         except (TypeError, ValueError) as error:
             return Status.fail(f"cannot be used: {error}")
         return Status.success() if found == self.format else Status.fail(f"is {found}, and must be {self.format}")
 
-
-def constraints(form: Format, k_axis: int) -> FormatConstraints:
-    assert form.scale
-    quantized, scale = (DenseTensorConstraints(element, None, 1) for element in (form.element, form.scale))
-    swizzle = ScaleSwizzleMode.Swizzle32x4x4 if form.swizzled else ScaleSwizzleMode.SwizzleNone
-    return FormatConstraints(quantized, scale, (1, *form.block), swizzle, form, k_axis)
+    def _format_of(self, operand: ScaledOperand) -> Format:
+        return describe(operand, "operand", self.k_axis, 0, 0)[1].format
 
 
 def _format(operand: ScaledOperand, label: str, rows: int, k: int) -> Format:

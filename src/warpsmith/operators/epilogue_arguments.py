@@ -15,6 +15,7 @@ from ..parts.epilogue.parser import parse
 from ..parts.epilogue.terms import UnknownFunction
 from . import views
 from .operand import DenseTensor
+from .scaled import ScaledOperand
 from .tensors import TensorWrapper
 
 
@@ -67,7 +68,8 @@ class EpilogueArguments:
     """`epilogue_fn` is a `def`, a lambda or source text, which is parsed and never run.
 
     Its parameter `accum` is the product, its other parameters are inputs, and the names that it returns are outputs,
-    one of which is `D`. The keywords give each input a tensor or a number, and each output a tensor.
+    one of which is `D`. The keywords give each input a tensor or a number, and each output a tensor. `D` may be a
+    `ScaledOperand`.
     """
 
     def __init__(self, epilogue_fn: Any, **kwargs: Any) -> None:
@@ -88,7 +90,7 @@ class EpilogueArguments:
                         f"`{name}` is wrapped in {type(given).__name__}; Load is for inputs, Store for outputs"
                     )
                 self.transports[name], given = given, given.tensor
-            if not is_number(given) or name in self.outputs:
+            if not (isinstance(given, ScaledOperand) if name == "D" else is_number(given) and name not in self.outputs):
                 given = TensorWrapper(given.tensor if isinstance(given, DenseTensor) else given, name=name)
             self.tensors[name] = given
 
@@ -103,10 +105,13 @@ class EpilogueArguments:
     @property
     def key(self) -> Hashable:
         """Equal for two epilogues that differ only in their numbers' values, and their tensors' addresses."""
-        return self.graph, *self.tensors, *[x.key if type(x) is TensorWrapper else None for x in self.tensors.values()]
+        return self.graph, *self.tensors, *[getattr(x, "key", None) for x in self.tensors.values()]
 
     def named_tensors(self) -> dict[str, TensorWrapper]:
-        return {name: x for name, x in self.tensors.items() if isinstance(x, TensorWrapper)}
+        named = {name: x for name, x in self.tensors.items() if isinstance(x, TensorWrapper)}
+        if isinstance(scaled := self.tensors.get("D"), ScaledOperand):
+            named |= {f"D.{field}": getattr(scaled, field).wrapper for field in scaled.arrays()}
+        return named
 
     def copy(self) -> EpilogueArguments:
         """It shares the tensors."""
@@ -120,7 +125,9 @@ class EpilogueArguments:
             raise UnknownFunction(self._unknown)
         if "D" not in self.outputs:
             raise ShapeError(f"the epilogue must return an output named `D`, and returns {', '.join(self.outputs)}")
-        shapes = tuple((name, x.shape if type(x) is TensorWrapper else ()) for name, x in self.tensors.items())
+        shapes = tuple(
+            (name, x.shape if type(x) in (TensorWrapper, ScaledOperand) else ()) for name, x in self.tensors.items()
+        )
         _check_shapes(self.graph, out_shape, shapes)
         return self
 

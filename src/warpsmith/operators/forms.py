@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..dtypes import DType, bf16, e4m3, f16
 from ..formats import FORMATS, Format
@@ -14,11 +14,13 @@ from ..parts.precision import FP8, Precision
 from ..runtime.overlap import Argument
 from . import encodings, offers
 from .arguments import GemmArguments
+from .encodings import FormatConstraints
 from .matrices import tma_modes
 from .metadata import DenseTensorConstraints, GemmOperandsMetadata
 from .offers import OFFERS, Kind, check_out_dtype
-from .operand import DenseTensor
 from .problem import GemmProblem
+from .quantized_outputs import OutputConstraints, format_of
+from .scaled import ScaledOperand
 
 _STRIDES = {"row": (0, 0, 1), "column": (0, 1, 0), "any": None}
 
@@ -38,7 +40,7 @@ class Form(NamedTuple):
 
     a_kind: Kind
     b_kind: Kind
-    out_dtype: DType
+    out_kind: Kind
     precision: Precision
     a: str = "any"
     b: str = "any"
@@ -49,8 +51,8 @@ class Form(NamedTuple):
         """The form that suits a problem best. Raises TypeError or ValueError if none takes it."""
         a, b, asked, kinds = problem.a, problem.b, problem.controls.precision, problem.kinds
         offer = offers.offer_for(kinds)
-        if out is not None:
-            check_out_dtype(offer, out.array.dtype, out.label)
+        out_kind = problem.out_format or (out.array.dtype if out else offer.out_dtypes[0])
+        check_out_dtype(offer, out_kind, out.label if out else "out")
         precision = next((one for one in offer.precisions if asked in (None, one.name)), None)
         if precision is None:
             names = " or ".join(repr(one.name) for one in offer.precisions) if offer.precisions[1:] else "left out"
@@ -59,11 +61,12 @@ class Form(NamedTuple):
         def layout(argument: Argument | None, by_mode: tuple[str, str]) -> str:
             return next((by_mode[mode] for mode in tma_modes(argument.array)), "any") if argument else "any"
 
-        form = cls(kinds[a.label], kinds[b.label], out.array.dtype if out else offer.out_dtypes[0], precision)
+        form = cls(kinds[a.label], kinds[b.label], out_kind, precision)
         if not form.has_layouts:
             return form
         # Transposing the problem would put the weights in A's place, where there is room for only one.
-        out_layout = layout(out, ("column" if len(problem.weights) == 1 else "any", "row"))
+        by_mode = "column" if len(problem.weights) == 1 else "any", "row"
+        out_layout = "any" if problem.out_format else layout(out, by_mode)
         return form._replace(a=layout(a, ("column", "row")), b=layout(b, ("row", "column")), out=out_layout)
 
     @classmethod
@@ -82,21 +85,20 @@ class Form(NamedTuple):
                 if found := offers.offer(*pair):
                     yield from (cls(*pair, found.out_dtypes[0], precision) for precision in found.precisions)
             return
-        operands: tuple[Any, ...] = args.A, args.B, args.out
         try:
-            kinds = [encodings.kind_of(x, k_axis) for x, k_axis in zip(operands, (-1, -2), strict=False)]
+            kinds = {"A": encodings.kind_of(args.A, -1), "B": encodings.kind_of(args.B, -2)}
+            out_kind = format_of(args.out) if isinstance(args.out, ScaledOperand) else encodings.kind_of(args.out, -1)
+            check_out_dtype(offer := offers.offer_for(kinds), out_kind, "out")
         except (TypeError, ValueError):
             return
-        found = offers.offer(*kinds)
-        if found and isinstance(args.out, DenseTensor) and args.out.dtype in found.outputs:
-            forms = [cls(kinds[0], kinds[1], args.out.dtype, precision) for precision in found.precisions]
-            if forms[0].has_layouts:
-                a_, b_, out_ = (
-                    next(one for one in layouts if one == "any" or _constraints(x.dtype, one).supports(x))
-                    for x in operands
-                )
-                forms = [form._replace(a=a_, b=b_, out=out_) for form in forms]
-            yield from forms
+        forms = [cls(kinds["A"], kinds["B"], out_kind, precision) for precision in offer.precisions]
+        if forms[0].has_layouts:
+            a_, b_, out_ = (
+                next(one for one in layouts if one == "any" or _constraints(x.dtype, one).supports(x))
+                for x in (args.A, args.B, args.out)
+            )
+            forms = [form._replace(a=a_, b=b_, out=out_) for form in forms]
+        yield from forms
 
     @property
     def has_layouts(self) -> bool:
@@ -110,6 +112,11 @@ class Form(NamedTuple):
     @property
     def b_dtype(self) -> DType:
         return getattr(self.b_kind, "element", self.b_kind)  # type: ignore[arg-type]
+
+    @property
+    def out_block(self) -> int:
+        """The columns that share a scale in a quantised result, and 0 for any other."""
+        return self.out_kind.block[1] if isinstance(self.out_kind, Format) else 0
 
     @property
     def formats(self) -> tuple[Format | None, Format | None]:
@@ -129,13 +136,15 @@ class Form(NamedTuple):
 
     def operands(self) -> GemmOperandsMetadata:
         a, b = (
-            encodings.constraints(kind, k_axis) if isinstance(kind, Format) else _constraints(kind, layout)
+            FormatConstraints.of(kind, k_axis) if isinstance(kind, Format) else _constraints(kind, layout)
             for kind, layout, k_axis in ((self.a_kind, self.a, -1), (self.b_kind, self.b, -2))
         )
-        return GemmOperandsMetadata(a, b, _constraints(self.out_dtype, self.out), self.precision.accumulator)
+        kind = self.out_kind
+        out = OutputConstraints.of(kind, -1) if isinstance(kind, Format) else _constraints(kind, self.out)
+        return GemmOperandsMetadata(a, b, out, self.precision.accumulator)
 
     def __str__(self) -> str:
-        types = [*dict.fromkeys(map(offers.name, (self.a_kind, self.b_kind))), self.out_dtype.name]
+        types = [*dict.fromkeys(map(offers.name, (self.a_kind, self.b_kind))), offers.name(self.out_kind)]
         return ".".join(
             ["_".join(types), *[self.precision.name] * (not self.is_default), f"{self.a}_{self.b}_{self.out}"]
         )

@@ -58,6 +58,11 @@ class GeneralGemm(BuiltinGemm):
             generations = [x for x in generations if x == cc or x < min(cc, 90)][:1]
         return [operator for generation in generations for operator in _operators(form, epilogue, generation)]
 
+    def objection(self, problem: GemmProblem) -> str | None:
+        if self.design.config.warp_columns(len(problem.weights)) < self.design.form.out_block:
+            return "its warps cannot hold whole blocks of the result"
+        return super().objection(problem)
+
     def _seconds(self, problem: GemmProblem, card: Card) -> float:
         problem = self._arrange(problem)
         m, n, k, batches = problem.size
@@ -87,7 +92,7 @@ class GeneralGemm(BuiltinGemm):
     def _arrange(problem: GemmProblem) -> GemmProblem:
         """Lanes store neighbours along N, so a column-major output is computed as its transpose."""
         down, across = problem.stored.array.strides[:2] if problem.stored else (0, 0)
-        if len(problem.weights) == 1 and down == 1 < typical(across):
+        if len(problem.weights) == 1 and not problem.out_format and down == 1 < typical(across):
             problem = problem.transposed()
         return (typical(problem.size[3]) > 1 and problem.stacked()) or problem
 
@@ -103,9 +108,13 @@ def _operators(form: Form, epilogue: EpilogueMetadata | None, generation: int) -
     operators: list[BuiltinGemm] = []
     lacks_fp8 = generation < 89 or any(x and x.scale for x in form.formats)
     precision = TO_BF16 if form.precision in (FP8, FP8_FAST) and lacks_fp8 else form.precision
-    stored = (precision.operand,) * 2 if precision.widens else (form.a_dtype, form.b_dtype)
+    stored = (precision.operand,) * 2 if precision.operand and precision.widens else (form.a_dtype, form.b_dtype)
     configs = general_menu.configs(precision, *stored, generation)
-    for config in (*configs, replace(configs[-1], scheduler=ParallelSplitKScheduler)):
+    if form.out_block:
+        configs = general_menu.for_blocks(configs, form.out_block, stored[0].itemsize)
+    else:
+        configs += (replace(configs[-1], scheduler=ParallelSplitKScheduler),)
+    for config in configs:
         is_simt = config.mainloop is SimtMainloop
         design = GeneralDesignMetadata(
             mma_instruction_type=SimtFma if is_simt else AmpereMma,

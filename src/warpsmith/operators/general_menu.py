@@ -1,5 +1,6 @@
 """The general GEMM's configurations for each precision and card, what they should take, and what they can read."""
 
+from dataclasses import replace
 from functools import cache, partial
 
 from ..dtypes import DType, f64
@@ -75,6 +76,19 @@ def _on_tensor_cores(precision: Precision, size: int, cc: int) -> tuple[GeneralC
     if precision.terms > 1 or precision.promotes or cc < 80:
         return config((128, 128, line // 2), (2, 4), 2 * stages - 2), *small
     return config((128, 256, line // 2), (2, 4), 4), config((128, 128, line // 2), (2, 2), 3, 2), *small
+
+
+def for_blocks(usual: tuple[GeneralConfig, ...], block: int, size: int) -> tuple[GeneralConfig, ...]:
+    """For a quantised result, and operands of `size` bytes. A warp must hold whole blocks of one product, or of two.
+
+    So where the usual warps are too narrow, they go one below another, and each takes the tile's whole width.
+    """
+    configs = [x for x in usual if x.warp_columns(1) >= block]
+    for products in (1, 2):
+        if not any(x.warp_columns(products) >= block for x in configs):
+            tile, stages = (128, max(block, 64) * products, 64 // size), min(usual[0].stages, 3)
+            configs.append(replace(usual[0], tile=tile, warps=(8, 1), stages=stages, blocks_per_sm=1))
+    return tuple(replace(x, out_block=block) for x in configs)
 
 
 _RATES = {

@@ -58,11 +58,16 @@ class WgmmaGemm(BuiltinGemm):
             return []
         converts = any(written_terms(form.precision, form.a_dtype, k_major) for k_major in _k_major(form))
         choices = quantized_menu.choices(form, every) if form.is_quantized else menu.choices(converts, every)
-        return [operator for choice in choices if (operator := _operator(choice, form, epilogue))]
+        if form.out_block:  # a block must lie along the rows that warps hold, and be summed in one kernel
+            choices += quantized_menu.wide(form) * form.is_quantized * (form.out_block > 64)
+            choices = tuple(x for x in choices if not (x.swapped or x.config.scheduler is ParallelSplitKScheduler))
+        return [operator for choice in dict.fromkeys(choices) if (operator := _operator(choice, form, epilogue))]
 
     def objection(self, problem: GemmProblem) -> str | None:
         if not self.design.choice.suits(len(problem.weights)):
             return "its tile cannot hold several products"
+        if not self.design.choice.config.fragment_widths(len(problem.weights)):
+            return "its tile cannot hold whole blocks of the result"
         return super().objection(problem)
 
     def work(self, problem: GemmProblem) -> cost.Work:
@@ -80,6 +85,7 @@ class WgmmaGemm(BuiltinGemm):
         )
         by_tma, in_rows = all(1 in tma_modes(out) for out in stored), all(out.strides[1] == 1 for out in stored)
         store: Any = "tma" if by_tma else "rows" if in_rows and problem.size[1] != 1 else "direct"
+        store = "direct" if problem.out_format else store
         return cost.Work(*problem.size, len(problem.weights), modes, (a, b), *sizes, store)
 
     @property
@@ -144,6 +150,7 @@ def _operator(choice: Choice, form: Form, epilogue: EpilogueMetadata | None) -> 
         config = choice.config.fitted(form.precision, form.a_dtype, k_major)
     if config is None:
         return None
+    config = replace(config, out_block=form.out_block) if form.out_block else config
     (m, n, k), (down, across, deep) = config.tile, config.cluster
     design = WgmmaDesignMetadata(
         mma_instruction_type=HopperWgmma,

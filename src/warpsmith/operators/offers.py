@@ -79,6 +79,7 @@ def name(kind: Kind) -> str:
     return kind.name if isinstance(kind, DType) else str(kind)
 
 
-def check_out_dtype(offer: Offer, element: DType, label: str) -> None:
-    if element not in offer.outputs:
-        raise TypeError(f"`{label}` must be {' or '.join(x.name for x in offer.outputs)}, not {element.name}")
+def check_out_dtype(offer: Offer, kind: Kind, label: str) -> None:
+    """Whatever can give fp8 can give a format too."""
+    if (kind if isinstance(kind, DType) else FP8[0]) not in offer.outputs:
+        raise TypeError(f"`{label}` must be {' or '.join(x.name for x in offer.outputs)}, not {name(kind)}")

@@ -43,6 +43,8 @@ class GemmProblem:
     """In a band of a larger problem: the reductions that merge regardless, since earlier bands have written them."""
     encodings: Mapping[str, Encoding] = field(default_factory=dict)
     """By label, for each quantised operand, whose array is then its bytes. Their `factors` have joined the graph."""
+    out_encodings: Mapping[str, Encoding] = field(default_factory=dict)
+    """By name, for the one output that may be quantised, whose array is then its bytes too."""
 
     @classmethod
     def pose(
@@ -57,7 +59,10 @@ class GemmProblem:
         controls: GemmControls,
         encodings: Mapping[str, Encoding],
     ) -> GemmProblem:
-        """From arrays as the caller has them, for a product of `shape`. An input that is a number is given its slot."""
+        """From arrays as the caller has them, for a product of `shape`. An input that is a number is given its slot.
+
+        `encodings` are by label, for operands and outputs alike.
+        """
         (m, k), n = a.array.shape[-2:], next(iter(weights.values())).array.shape[-1]
         batch = np.broadcast_shapes(*(x.array.shape[:-2] for x in (a, *weights.values())))
         # A vector has become a matrix, so the product may have an axis of 1 that `shape` lacks.
@@ -84,7 +89,17 @@ class GemmProblem:
             merges,
             controls,
         )
-        return problem._encoded({label: x.batched(batch) for label, x in encodings.items()}) if encodings else problem
+        encodings = {label: x.batched(batch) for label, x in encodings.items()}
+        for (name, _, reduction), steps in zip(graph.outputs, seen, strict=True):
+            if encoding := encodings.pop((out := problem.outputs[name]).label, None):
+                if reduction or steps[1:] or (full and shape != (n,)):
+                    raise ValueError(
+                        f"`{out.label}` is quantised, so it must be laid out as the product's (..., M, N): not "
+                        "reduced, permuted or reshaped. Where an operand is a vector, give it a second axis"
+                    )
+                written = {**problem.outputs, name: encoding.stored(out, along="N")}
+                problem = replace(problem, outputs=written, out_encodings={name: encoding})
+        return problem._encoded(encodings) if encodings else problem
 
     def _encoded(self, encodings: dict[str, Encoding]) -> GemmProblem:
         """From quantised operands as elements to their bytes, with the scales that can wait in the epilogue."""
@@ -128,6 +143,10 @@ class GemmProblem:
         """The first output that is not a reduction."""
         return next((self.outputs[name] for name, _, reduction in self.graph.outputs if not reduction), None)
 
+    @property
+    def out_format(self) -> Format | None:
+        return next((encoding.format for encoding in self.out_encodings.values()), None)
+
     @cached_property
     def size(self) -> tuple[int, int, int, int]:
         """M, N, K and the number of batches."""
@@ -142,8 +161,9 @@ class GemmProblem:
 
     @property
     def parts(self) -> list[Argument]:
-        """What goes with the quantised operands into the mainloop."""
-        return [part for encoding in self.encodings.values() for part in encoding.parts.values()]
+        """What goes with the quantised operands into the mainloop, and with a quantised output into its store."""
+        encodings = *self.encodings.values(), *self.out_encodings.values()
+        return [part for encoding in encodings for part in encoding.parts.values()]
 
     @property
     def is_permuted(self) -> bool:
@@ -174,8 +194,11 @@ class GemmProblem:
             if not (is_one or tall):
                 return None
             encodings[label] = tall or encoding.changed(lambda x: first_batch(x.array))
-        a = _changed(self.a, stacked)
-        return replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs, encodings=encodings)
+        written = {name: tall for name, encoding in self.out_encodings.items() if (tall := encoding.stacked())}
+        if len(written) < len(self.out_encodings):
+            return None
+        arrays = replace(self, a=_changed(self.a, stacked), weights=weights, inputs=inputs, outputs=outputs)
+        return replace(arrays, encodings=encodings, out_encodings=written)
 
     def with_arrays(self, arrays: Mapping[int, Array]) -> GemmProblem:
         """The same work on other arrays, which are given by slot."""
@@ -184,8 +207,12 @@ class GemmProblem:
             for side in (self.weights, *self._sides())
         )
         a = self.a._replace(array=arrays[self.a.slot])
-        encodings = {label: each.changed(lambda x: arrays[x.slot]) for label, each in self.encodings.items()}
-        return replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs, encodings=encodings)
+        read, written = (
+            {name: encoding.changed(lambda x: arrays[x.slot]) for name, encoding in side.items()}
+            for side in (self.encodings, self.out_encodings)
+        )
+        moved = replace(self, a=a, weights=weights, inputs=inputs, outputs=outputs)
+        return replace(moved, encodings=read, out_encodings=written)
 
     def destination(self, name: str) -> Array:
         """A reduction's output, with extent 1 along the axes that are reduced."""
@@ -199,9 +226,10 @@ class GemmProblem:
         written = [
             self.outputs[name]._replace(array=self.destination(name)) if reduction else self.outputs[name]
             for name, _, reduction in self.graph.outputs
-            if self.outputs[name].slot not in fresh
         ]
-        return Guard(written, [self.a, *self.weights.values(), *self.parts], list(self.inputs.values()))
+        scales = [encoding.parts["scale"] for encoding in self.out_encodings.values()]
+        read = [self.a, *self.weights.values(), *(x for x in self.parts if x not in scales)]
+        return Guard([x for x in written + scales if x.slot not in fresh], read, list(self.inputs.values()))
 
     def _sides(self) -> tuple[Mapping[str, Argument], ...]:
         return self.inputs, self.outputs

@@ -42,6 +42,12 @@ CONVERTING = (choice(128, 128, 64, 2),)
 """For quantised weights that cannot change sides with a 16-bit A, as in gating."""
 
 
+def wide(form: Form) -> tuple[Choice, ...]:
+    """For a result with a scale for every 128 columns, of which a gated tile must hold two runs."""
+    has_converter = form.precision.widens and form.formats[1]
+    return (choice(64, 256, 64, 1) if has_converter else choice(128, 256, 64 if form.precision.widens else 128, 2),)
+
+
 def choices(form: Form, every: bool) -> tuple[Choice, ...]:
     a, b = form.formats
     if not form.precision.widens:

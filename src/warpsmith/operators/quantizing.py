@@ -60,7 +60,7 @@ def blueprint(form: Format, shape: tuple[int, ...], like: Any) -> Blueprint:
     elif form.block[0] == WHOLE:
         mode, scales = (max(prod(batch), 1), *mode), (0,) * (0 in shape)
 
-    element, scale = (one if one.width > 8 or _has(like, one) else u8 for one in (form.element, form.scale))
+    element, scale = (one if one.width > 8 or has_type(like, one) else u8 for one in (form.element, form.scale))
     arrays = {"quantized": ((*shape[:-1], k // form.per_byte), element), "scale": (scales, scale)}
     fields = {
         "mode": mode,
@@ -137,7 +137,8 @@ def _launches(device: Device, values: Argument) -> Launches:
     return Launches(Targets(device.arch, device.arch))
 
 
-def _has(like: Any, element: DType) -> bool:
+def has_type(like: Any, element: DType) -> bool:
+    """Whether `like`'s framework can make arrays of this narrow type."""
     framework = BY_TYPE[type(like)]
     if not framework or element.width < 8 or (isinstance(framework, CuPy) and element.is_float):
         return False

@@ -16,7 +16,7 @@ from ..parts.epilogue.part import working_type
 from ..parts.epilogue.reductions import partial_shape
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
-from .encodings import Encoding
+from .encodings import Encoding, run_type
 from .matrices import batches_of, epilogue_type, is_shared, matrix_type, transposed
 from .offers import in_mainloop
 from .plans import LINE, Launches, Passed, Targets
@@ -115,16 +115,19 @@ class GemmLaunches(Launches):
         assert as_a_copy
         return Passed(as_a_copy, packed._replace(array=copy))
 
-    def _epilogue(self, width: int) -> tuple[dict[str, str], dict[str, Passed], dict[str, Passed]]:
+    def _epilogue(self, width: int) -> tuple[dict[str, str], dict[str, Passed], dict[str, Any]]:
         """The axes of each reduction, the inputs and the outputs, for fragments of `width` columns."""
-        problem, reduced, outputs = self.problem, {}, {}
+        problem, reduced, outputs = self.problem, {}, dict[str, Any]()
         inputs = {name: Passed(epilogue_type(x.array, written=False), x) for name, x in problem.inputs.items()}
         inputs |= {name: Passed(ScalarType(self.working), slot) for name, slot in problem.scalars.items()}
         for name, _, reduction in problem.graph.outputs:
+            out = problem.outputs[name]
             if reduction:
                 reduced[name], outputs[name] = self._partials(name, reduction, width)
+            elif encoding := problem.out_encodings.get(name):
+                outputs[name] = encoding.passed(Passed(run_type(out.array, "mnl"), out), problem.size[1])
             else:
-                outputs[name] = Passed(epilogue_type(problem.outputs[name].array, written=True), problem.outputs[name])
+                outputs[name] = Passed(epilogue_type(out.array, written=True), out)
         return reduced, inputs, outputs
 
     def _partials(self, name: str, reduction: str, width: int) -> tuple[str, Passed]:

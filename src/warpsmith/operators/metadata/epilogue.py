@@ -6,6 +6,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...dtypes import DType
+from ..scaled import ScaledOperand
 from ..status import Status
 from ..tensors import TensorWrapper, is_tensor
 
@@ -23,6 +24,8 @@ class TensorOutline(NamedTuple):
 
 def outline(value: Any) -> Any:
     """A number stays as it is."""
+    if isinstance(value, ScaledOperand):
+        return TensorOutline(*value.elements()[1:])
     if not is_tensor(value):
         return value
     tensor = value if isinstance(value, TensorWrapper) else TensorWrapper(value)

@@ -6,10 +6,12 @@ from typing import Any
 from ...dtypes import DType, boolean, f32, f64
 from ...lang import Tensor, Value, constant, join, math, scheduling_fence
 from ...layout import Layout
+from ..quantized import Quantized
 from ..region import Accumulator, Fragment, Region
-from ..stores import DirectStore, Staging, TmaStore, store_for
+from ..stores import DirectStore, RowStore, Staging, TmaStore, store_for
 from .functions import FUNCTIONS, REDUCTIONS
 from .graph import Graph, Node
+from .quantized_store import QuantizedStore
 from .reductions import PartialStore
 from .sources import TensorSource
 
@@ -32,24 +34,25 @@ class Epilogue:
         self,
         graph: Graph,
         inputs: Mapping[str, Tensor | Value],
-        outputs: Mapping[str, Tensor],
+        outputs: Mapping[str, Tensor | Quantized],
         reduced: Mapping[str, str],
         extent: tuple[Value, Value],
         width: int,
         working: DType,
         staging: Staging | None = None,
     ) -> None:
-        self.graph, self.width, self.working, self.outputs = graph, width, working, outputs
+        self.graph, self.width, self.working = graph, width, working
+        self.types = {name: x.dtype if isinstance(x, Tensor) else f32 for name, x in outputs.items()}
         self.scalars = {name: x for name, x in inputs.items() if isinstance(x, Value)}
         self.sources = {name: TensorSource(x) for name, x in inputs.items() if isinstance(x, Tensor)}
         self.sinks = [
-            PartialStore(outputs[name], REDUCTIONS[reduction], reduced[name], extent)
-            if reduction
-            else (store_for(outputs[name], width, staging) if staging else DirectStore(outputs[name]))
-            for name, _, reduction in graph.outputs
+            PartialStore(out, REDUCTIONS[reduction], reduced[name], extent)
+            if reduction and isinstance(out, Tensor)
+            else _store_for(out, width, staging)
+            for (name, _, reduction), out in ((output, outputs[output.name]) for output in graph.outputs)
         ]
         self.maps = [sink.map for sink in self.sinks if isinstance(sink, TmaStore)]
-        self.narrow = all(tensor.dtype.width == 16 and tensor.dtype.is_float for tensor in outputs.values())
+        self.narrow = all(dtype.width == 16 and dtype.is_float for dtype in self.types.values())
         self.preloaded: dict[str, Value] = {}
 
     def prefetch(self, region: Region) -> None:
@@ -80,7 +83,7 @@ class Epilogue:
             results = self._evaluate(accumulator.fragments(slab, piece, self.width), inputs)
             for output, sink in zip(self.graph.outputs, self.sinks, strict=True):
                 result = _spread(results[output.node], self.width // 2)
-                sink.store(Fragment(ready_for(self.outputs[output.name].dtype, result).named(output.name), region))
+                sink.store(Fragment(ready_for(self.types[output.name], result).named(output.name), region))
 
     def _evaluate(self, products: list[Value], inputs: Mapping[str, Value]) -> list[Value]:
         def visit(node: Node, operands: list[Any]) -> Value:
@@ -111,6 +114,14 @@ def ready_for(dtype: DType, value: Value) -> Value:
     wide = value.dtype is f64 or (dtype.width >= 32 and dtype is not f32)
     real = value.to(f64 if wide and value.dtype is not f32 else f32)
     return math.rint(real) if dtype.is_integer and value.dtype.is_float else real
+
+
+def _store_for(
+    out: Tensor | Quantized, width: int, staging: Staging | None
+) -> DirectStore | RowStore | TmaStore | QuantizedStore:
+    if isinstance(out, Quantized):
+        return QuantizedStore(out)
+    return store_for(out, width, staging) if staging else DirectStore(out)
 
 
 def _spread(value: Value, length: int) -> Value:
