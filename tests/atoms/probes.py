@@ -174,6 +174,15 @@ def store_matrix(x, out):
     copy(staging, out, 256, 32)
 
 
+@probe(lambda: [noise(32, 8, low=0, high=2000, dtype=f16), np.zeros(256, f16)])
+def store_transposed_matrix(x, out):
+    launch(blocks=1, threads=32)
+    staging = shared(t.f16, 256)
+    stmatrix(staging, (lane_index() * 5 % 32) * 8, x.load((lane_index(), 0), 8), transpose=True)
+    sync_block()
+    copy(staging, out, 256, 32)
+
+
 def one_barrier(arrivals):
     barrier = Mbarriers(1)[0]
     with when(thread_index() == 0):

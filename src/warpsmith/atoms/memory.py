@@ -59,21 +59,22 @@ def prefetch_l2(warp: Warp, address: Any) -> None:
 
 
 @cache
-def stmatrix(dtype: DType) -> Atom:
+def stmatrix(dtype: DType, transpose: bool) -> Atom:
     """Four 8 x 8 matrices of 16-bit elements. Lane 8i + r gives the address of row r of matrix i.
 
-    Elements 2i and 2i + 1 of lane 4r + c are columns 2c and 2c + 1 of that row.
+    Elements 2i and 2i + 1 of lane 4r + c are columns 2c and 2c + 1 of row r of that matrix, or of its transpose.
     """
 
     @atom(
-        "stmatrix.sync.aligned.m8n8.x4.shared.b16 [$row], $values;",
-        name=f"stmatrix_x4_{dtype.name}",
+        f"stmatrix.sync.aligned.m8n8.x4{'.trans' * transpose}.shared.b16 [$row], $values;",
+        name=f"stmatrix_x4{'_trans' * transpose}_{dtype.name}",
         row=SHARED,
         values=Registers(dtype, 8),
     )
     def stmatrix(warp: Warp, row: Any, values: Array) -> None:
         converged(warp)
         by_matrix_element_row_pair = values.reshape(4, 2, 8, 4)
-        warp.writing("shared", lanes(row), 16, ALL_LANES).set(by_matrix_element_row_pair.transpose(0, 2, 3, 1))
+        matrices = by_matrix_element_row_pair.transpose(0, 2, 3, 1).reshape(4, 8, 8)
+        warp.writing("shared", lanes(row), 16, ALL_LANES).set(matrices.mT if transpose else matrices)
 
     return stmatrix

@@ -36,7 +36,8 @@ class QuantizedConfig(WgmmaConfig):
         """With as many stages as shared memory holds, if it can take these operands at all."""
         m, n, k = self.tile
         converted = 2 * n * k if precision.widens and formats[1] else 0
-        mainloop = WideningMainloop if precision.widens else PromotingMainloop
+        usual = WideningMainloop if precision.widens else PromotingMainloop
+        mainloop = self.mainloop if issubclass(self.mainloop, usual) else usual
         fitted = replace(self, precision=precision, formats=formats, mainloop=mainloop, converted_bytes=converted)
         stored = sum(rows * k * bits // 8 for rows, bits in zip((m, n), fitted.bits, strict=True))
         staged = sum(fitted._scale_bytes(form, rows) for form, rows in zip(formats, (m, n), strict=True) if form)
@@ -60,7 +61,9 @@ class QuantizedConfig(WgmmaConfig):
 
     @property
     def producer_registers(self) -> int:
-        return 56 if any(form and form.scale for form in self.formats) else super().producer_registers
+        if not any(form and form.scale for form in self.formats):
+            return super().producer_registers
+        return 56 if self.accumulator_registers > 64 else 80
 
     @property
     def converter_registers(self) -> int:

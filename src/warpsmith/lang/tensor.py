@@ -179,8 +179,8 @@ def prefetch_l2(tensor: Tensor, coordinate: Any) -> None:
     call(memory.prefetch_l2, tensor.address_of(coordinate))
 
 
-def stmatrix(tensor: Tensor, row: Any, values: Value) -> None:
-    """Store four 8 x 8 matrices. Lane 8i + r passes the coordinate at which row r of matrix i starts."""
+def stmatrix(tensor: Tensor, row: Any, values: Value, *, transpose: bool = False) -> None:
+    """Store four 8 x 8 matrices, or their transposes. Lane 8i + r passes the coordinate where row r of the ith starts."""
     if tensor.space != "shared" or tensor.dtype.width != 16:
         raise error("stmatrix writes 16-bit elements to shared memory")
-    call(memory.stmatrix(tensor.dtype), tensor.address_of(row), values)
+    call(memory.stmatrix(tensor.dtype, bool(transpose)), tensor.address_of(row), values)

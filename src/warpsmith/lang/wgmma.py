@@ -57,8 +57,10 @@ class _Operand:
             raise error(
                 f"wgmma cannot read `{name}` as {tile.layout} with swizzle {tile.swizzle}; use `operand_layout`"
             )
-        start = ((tile.address & 0x3FFFF) >> 4).to(u64)
-        self.descriptor = (start | wgmma.encode(leading, stride, span)).named(f"{name}_descriptor")
+        # All but the distance into the buffer is worked out once, outside any loop.
+        buffer = Value(origin) if (origin := tile.address.node.origin) else tile.address
+        start = ((buffer & 0x3FFFF) >> 4 | wgmma.encode(leading, 0, 16)) + (tile.address - buffer >> 4)
+        self.descriptor = (start.to(u64) | wgmma.encode(0, stride, span)).named(f"{name}_descriptor")
 
     def bytes(self, row: int, k: int) -> int:
         return int(self.tile.layout(row, k)) * self.tile.dtype.itemsize

@@ -105,6 +105,9 @@ def epilogue_type(matrix: Array, written: bool) -> TensorType:
     aligned = alignment(matrix, 1)
     if written and len(matrix.shape) > _TMA_MODES:  # a promise of TMA's alignment would have TMA store it
         aligned = min(aligned, TMA_ALIGNMENT // 2)
+    is_transposed = written and size == 2 and (not aligned or matrix.shape[1] == 1) and 0 in tma_modes(matrix)
+    if is_transposed and divisor(8, matrix.shape[0]) == 8:
+        return matrix_type(matrix, "mnl", "m", alignment=TMA_ALIGNMENT, vector=8)
     if not aligned or "n" in broadcast or matrix.shape[1] == 1:
         return matrix_type(matrix, "mnl", broadcast=broadcast)
     vector = divisor(max(aligned // size, 1), matrix.shape[1])

@@ -120,7 +120,7 @@ class ConvertingPipeline(Pipeline):
 
     @contextmanager
     def take(self) -> Iterator[Slot]:
-        slot = self._slot()
+        slot = self.slot()
         self.converted[slot.stage].wait(self.phase)
         yield slot
         self.advance()

@@ -89,7 +89,7 @@ class Pipeline:
     def fill(self) -> Iterator[Slot]:
         """For the one producer thread: wait until the next stage is free, and have the block fill it."""
         self._wait_until_empty()
-        slot = self._slot()
+        slot = self.slot()
         slot.full.arrive_and_expect(self.stage_bytes)
         yield slot
         self.advance()
@@ -98,7 +98,7 @@ class Pipeline:
     def help_fill(self) -> Iterator[Slot]:
         """For a whole warp: wait until this stage is free, and have the block write to it. It does not `advance`."""
         self._wait_until_empty()
-        slot = self._slot()
+        slot = self.slot()
         yield slot
         sync_warp()  # every lane's writes, before one speaks for the warp
         with when(elect_one()):
@@ -114,10 +114,14 @@ class Pipeline:
     @contextmanager
     def take(self) -> Iterator[Slot]:
         """For a consumer warpgroup: wait until the next stage is full. It stays theirs until they `release` it."""
-        slot = self._slot()
+        slot = self.slot()
         slot.full.wait(self.phase)
         yield slot
         self.advance()
+
+    def wait_until_full(self) -> None:
+        """For a consumer that looks ahead, and so uses `slot` and `advance` in place of `take`."""
+        self.full[self.stage].wait(self.phase)
 
     def terms(self, slot: Slot, loader: Loader) -> list[Tensor]:
         """What the tensor cores are to read of an operand."""
@@ -138,7 +142,8 @@ class Pipeline:
             empty = self.empty[stage]
             empty.arrive_at(self.cluster.partner(member)) if self.cluster.partners > 1 else empty.arrive()
 
-    def _slot(self) -> Slot:
+    def slot(self) -> Slot:
+        """The stage that this thread has come to."""
         slot = self.stage.get()
         return Slot(slot, {loader: ring[:, :, slot] for loader, ring in self.buffers.items()}, self.full[slot])
 

@@ -45,15 +45,18 @@ class Quantized(Bundle):
 
     def scales_from(self, row: Index, block: Index, batch: Index) -> Tensor:
         """The scales of the matrix's `row`, from that block along K on. Swizzled ones run on to a multiple of 4."""
-        if not self.format.swizzled:
-            return self._from(self.scale, row, block, batch)
-        r = self.block_of(row, 0)
-        tile = r // 128 * ceil_div(self.blocks, 4) + block // 4
-        first: Tensor = self.scale.plane(batch).at(Layout(4), tile * 512 + r % 32 * 16 + r // 32 % 4 * 4 + block % 4)
-        return first
+        return self._from(self.scale, row, block, batch)
 
     def zeros_from(self, row: Index, block: Index, batch: Index) -> Tensor:
         return self._from(self.zeros, row, block, batch)
+
+    def place(self, tensor: Tensor, row: Index, block: Index) -> Index:
+        """Within one batch of the scales or of the zeros."""
+        r = self.block_of(row, 0)
+        if tensor is not self.scale or not self.format.swizzled:
+            offset: Index = tensor.layout[:2](r, block)
+            return offset
+        return (r // 128 * ceil_div(self.blocks, 4) + block // 4) * 512 + r % 32 * 16 + r // 32 % 4 * 4 + block % 4
 
     def fetch(
         self, row: Value, k: Value, batch: Index, count: int, enabled: Value | bool = True
@@ -98,4 +101,4 @@ class Quantized(Bundle):
         return values
 
     def _from(self, tensor: Tensor, row: Index, block: Index, batch: Index) -> Tensor:
-        return tensor.plane(batch).at(tensor.layout[1], tensor.layout[:2](self.block_of(row, 0), block))
+        return tensor.plane(batch).at(tensor.layout[1], self.place(tensor, row, block))

@@ -5,7 +5,7 @@ from math import prod
 from typing import Any
 
 from ..dtypes import f32
-from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, scheduling_fence, warp_index, wgmma
+from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, variable, warp_index, wgmma, when
 from ..layout import Layout, size
 from .mainloop import WgmmaMainloop
 from .pipeline import Slot
@@ -88,33 +88,37 @@ class PromotingMainloop(_ReadingMainloop):
         return columns if columns <= 208 else columns // 2
 
     def start(self, tile: Tile) -> Variable:
+        """Stages are waited for and released under MMAs, so that only a promotion lies between two pieces."""
         accumulator, width = registers(f32, self.rows * self.columns // 128, fill=0), self.piece(self.columns)
-        pieces = list(
-            product(range(self.k // PROMOTION_K), range(self.rows // wgmma.ROWS), range(self.columns // width))
-        )
-        for _ in loop(tile.k_begin, tile.k_end):
-            with self.ring.take() as slot:
-                (a,), (b,) = self._own_rows(slot), self.ring.terms(slot, self.b)
-                assert isinstance(a, Tensor)
-                sums = registers(f32, width // 2)
-                for i, (k, slab, across) in enumerate(pieces):
-                    if i:
-                        scheduling_fence()  # or ptxas starts this piece early, and spills to make room for its sums
-                    wgmma.fence()  # the last piece's reads of these registers, before the MMAs write them
-                    operands = a.tile((wgmma.ROWS, PROMOTION_K), (slab, k)), b.tile((width, PROMOTION_K), (across, k))
-                    wgmma.mma(sums, *operands, keep=False)
-                    wgmma.commit()
-                    factors = self._factors(slot.stage, k * PROMOTION_K, slab, across * width, width)
-                    wgmma.wait()
-                    if i == len(pieces) - 1:
-                        self.ring.release(slot.stage)
-                    index = slab * (self.columns // width) + across
-                    scaled = sums if factors is None else sums * factors
-                    accumulator[index * len(sums)] = accumulator.chunk(index, len(sums)) + scaled
+        extents, ring = (self.k // PROMOTION_K, self.rows // wgmma.ROWS, self.columns // width), self.ring
+        pieces, self.previous = list(product(*map(range, extents))), variable(0)
+        ring.wait_until_full()
+        for step in loop(tile.k_begin, tile.k_end):
+            slot, sums = ring.slot(), registers(f32, width // 2)
+            (a,), (b,) = self._own_rows(slot), ring.terms(slot, self.b)
+            assert isinstance(a, Tensor)
+            for i, (k, slab, across) in enumerate(pieces):
+                wgmma.fence()  # the last promotion's reads of the sums, before the MMAs write them
+                operands = a.tile((wgmma.ROWS, PROMOTION_K), (slab, k)), b.tile((width, PROMOTION_K), (across, k))
+                wgmma.mma(sums, *operands, keep=False)
+                wgmma.commit()
+                factors = self._factors(slot.stage, k * PROMOTION_K, slab, across * width, width)
+                if i == 0:
+                    with when(step > tile.k_begin):
+                        ring.release(self.previous)
+                if i == len(pieces) - 1:
+                    self.previous.set(slot.stage)
+                    ring.advance()
+                    with when(step + 1 < tile.k_end):
+                        ring.wait_until_full()
+                wgmma.wait()
+                index = slab * extents[2] + across
+                scaled = sums if factors is None else sums * factors
+                accumulator[index * len(sums)] = accumulator.chunk(index, len(sums)) + scaled
         return accumulator
 
     def finish(self) -> None:
-        pass
+        self.ring.release(self.previous)
 
     def _factors(self, stage: Value, k: int, slab: int, first: int, width: int) -> Value | None:
         """For each of a piece's sums. Most are the same few products, which the compiler works out once."""

@@ -4,6 +4,8 @@ TMA could not: scales come in any layout and type, and a step needs only a few b
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 from math import gcd
 from typing import Literal, NamedTuple
 
@@ -18,7 +20,7 @@ from .scheduler import Tile
 from .widening import Widening
 
 WARPS = 3
-_REGISTERS_IN_FLIGHT = 16
+_REGISTERS_IN_FLIGHT = 32
 
 
 class Grain(NamedTuple):
@@ -50,6 +52,8 @@ class StagedScales:
         self.source, self.side, self.k, self.widening = source, side, k, widening
         self.grain, dtype = Grain.of(source.format, rows, k), widening.scale_type if widening else f32
         self.entries, self.count = rows // self.grain.rows, k // self.grain.k
+        self.is_regular = all(n & n - 1 == 0 for n in (*source.format.block, rows if source.format.swizzled else 1, k))
+        """Then no sum of coordinates carries, so every scale lies at a fixed distance from a lane's first."""
         # Neighbouring rows are at most 16 bytes apart, so neither the stores nor the loads meet in a bank.
         self.run = run = min(self.count, 16 // dtype.itemsize)
         layout = Layout(
@@ -64,31 +68,39 @@ class StagedScales:
         place = row // self.grain.rows, k // self.grain.k, stage
         return buffer.load(place, count)
 
-    def fetches(self, tile: Tile, step: Value) -> Iterator[Fetch]:
+    def fetches(self, tile: Tile, step: Value) -> list[Fetch]:
         """A lane takes one row of grains in each."""
         source, (first_row, batch) = self.source, tile.operand(self.side)
         # Or the compiler keeps every row's address from step to step, in registers that these warps lack.
-        (first_row,) = wgmma.settled(join([first_row]))
-        tensors = [source.scale] + [source.zeros] * (self.zeros is not None)
+        (own_row,) = wgmma.settled(join([first_row + lane_index() * self.grain.rows]))
+        own_block, tensors = source.block_of(step * self.k, 1), [x for x in (source.scale, source.zeros) if x]
         vectors = [min(x.vector, self.count) if self.grain.k == source.format.block[1] else 1 for x in tensors]
-        registers = sum(
-            self.count // v * ceil_div(v * x.dtype.itemsize, 4) for x, v in zip(tensors, vectors, strict=True)
-        )
+        sizes = (self.count // v * ceil_div(v * x.dtype.itemsize, 4) for x, v in zip(tensors, vectors, strict=True))
+        starts = [x.plane(batch).at(x.layout[1], source.place(x, own_row, own_block)) for x in tensors]
+        rows_left, blocks_left = source.shape[0] - own_row, source.blocks - own_block
 
         def fetch(first: int) -> Callable[[Value], None]:
-            entry = first + lane_index()
-            row, is_used = first_row + entry * self.grain.rows, first + 32 <= self.entries or entry < self.entries
-            blocks = where(is_used & (row < source.shape[0]), source.blocks, 0)
+            down, is_used = first * self.grain.rows, first + 32 <= self.entries or first + lane_index() < self.entries
 
-            def load(line: Callable[[Index, Index, Index], Tensor], vector: int) -> Value:
-                wanted = (source.block_of(step * self.k + j * self.grain.k, 1) for j in range(0, self.count, vector))
-                return join(line(row, block, batch).load(0, vector, block < blocks) for block in wanted)
+            def run(tensor: Tensor, start: Tensor, vector: int, k: int) -> Value:
+                if self.is_regular:
+                    along = source.block_of(k, 1)
+                    line = start.at_offset(source.place(tensor, down * source.format.swizzled, along))
+                else:
+                    along = source.block_of(step * self.k + k, 1) - own_block
+                    line = tensor.plane(batch).at(start.layout, source.place(tensor, own_row + down, own_block + along))
+                return line.load(0, vector, (down < rows_left) & (along < blocks_left) & is_used)
 
-            loaded = list(map(load, (source.scales_from, source.zeros_from), vectors))
-            return lambda stage: self._store(entry, stage, is_used, *loaded)
+            loaded = [
+                join(run(tensor, start, vector, k) for k in range(0, self.k, vector * self.grain.k))
+                for tensor, start, vector in zip(tensors, starts, vectors, strict=True)
+            ]
+            if not source.format.swizzled:  # from one to the next, as multiples of a stride would each be kept
+                starts[:] = (_pinned(x.at_offset(source.place(t, 32 * self.grain.rows, 0))) for t, x in zip(tensors, starts, strict=True))
+            return lambda stage: self._store(first + lane_index(), stage, is_used, *loaded)
 
-        for first in range(0, self.entries, 32):
-            yield Fetch(registers, lambda first=first: fetch(first))  # type: ignore[misc]
+        registers = sum(sizes)
+        return [Fetch(registers, partial(fetch, first)) for first in range(0, self.entries, 32)]
 
     def _store(
         self, entry: Value, stage: Value, is_used: Value | bool, scale: Value, zeros: Value | None = None
@@ -108,10 +120,14 @@ def load_scales(ring: Pipeline, tiles: Iterator[Tile], staged: Sequence[StagedSc
     turn = variable(warp)
     for tile in tiles:
         for step in loop(tile.k_begin, tile.k_end):
-            with when(turn == 0), ring.help_fill() as slot:
-                for batch in _in_batches([fetch for scales in staged for fetch in scales.fetches(tile, step)]):
-                    for store in [fetch.start() for fetch in batch]:
-                        store(slot.stage)
+            with when(turn == 0):
+                first, *others = _in_batches([fetch for scales in staged for fetch in scales.fetches(tile, step)])
+                stores = [fetch.start() for fetch in first]  # these need not wait for the stage
+                with ring.help_fill() as slot:
+                    for batch in (*others, []):
+                        for store in stores:
+                            store(slot.stage)
+                        stores = [fetch.start() for fetch in batch]
             ring.advance()
             turn.set(where(turn == 0, WARPS - 1, turn - 1))
 
@@ -123,3 +139,7 @@ def _in_batches(fetches: list[Fetch]) -> list[list[Fetch]]:
             batches.append([])
         batches[-1].append(fetch)
     return batches
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    return replace(tensor, address=wgmma.settled(join([tensor.address]))[0])

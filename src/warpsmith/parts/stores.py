@@ -36,12 +36,15 @@ class Staging:
     BUFFER_BYTES = WARP_ROWS * _ROW_BYTES
 
     def __init__(self, buffers: int = 2) -> None:
-        """Each warp has one buffer or two."""
+        """Each warp has one buffer or two. With none, lanes store their own elements."""
         self.buffers = buffers
 
     @contextmanager
     def held_by(self, warps: range) -> Iterator[None]:
         """Around all the stores of the role that has these warps."""
+        if not self.buffers:
+            yield
+            return
         staging = shared(u8, (self.BUFFER_BYTES, self.buffers, len(warps)), swizzle=_ROW_BYTES)
         self.own_staging = staging[:, :, warp_index() - warps.start]
         self.turn = variable(0)
@@ -59,7 +62,10 @@ class Staging:
         if box.dtype.width == 16:
             for j in unrolled(box.shape[1] // 16):
                 packed = fragment.values.chunk(first // 16 + j, 8).to(box.dtype)
-                stmatrix(box, (lane % 16, j * 16 + lane // 16 * 8), packed)
+                if box.contiguous_mode == 0:
+                    stmatrix(box, (lane // 8 % 2 * 8, j * 16 + lane // 16 * 8 + lane % 8), packed, transpose=True)
+                else:
+                    stmatrix(box, (lane % 16, j * 16 + lane // 16 * 8), packed)
         else:
             for j in unrolled(box.shape[1] // 4):
                 pair = fragment.values.chunk(first // 4 + j, 2).to(box.dtype)
@@ -68,10 +74,12 @@ class Staging:
         self.turn ^= self.buffers - 1
 
     @staticmethod
-    def spec(dtype: DType, width: int) -> TensorSpec:
+    def spec(dtype: DType, width: int, by_column: bool = False) -> TensorSpec:
         """As much of a fragment of `width` columns as one buffer takes."""
         most = _ROW_BYTES // dtype.itemsize
         columns = width if width <= most else gcd(width, most)
+        if by_column:
+            return TensorSpec(dtype, Layout((WARP_ROWS, columns)), WARP_ROWS * dtype.itemsize)
         row_bytes = columns * dtype.itemsize
         return TensorSpec(dtype, Layout((WARP_ROWS, columns), (columns, 1)), row_bytes * (row_bytes in (32, 64, 128)))
 
@@ -118,10 +126,14 @@ class RowStore:
 
 
 class TmaStore:
-    """Stores fragments of `width` columns to a row-major (M, N, batch) tensor. TMA clips them at its edges."""
+    """Stores fragments of `width` columns to an (M, N, batch) tensor. TMA clips them at its edges.
+
+    It may be column-major if its elements are 16-bit, and its columns whole multiples of 16 bytes.
+    """
 
     def __init__(self, tensor: Tensor, width: int, staging: Staging) -> None:
-        self.tensor, self.staging, self.spec = tensor, staging, staging.spec(tensor.dtype, width)
+        self.tensor, self.staging = tensor, staging
+        self.spec = staging.spec(tensor.dtype, width, by_column=tensor.contiguous_mode == 0)
         self.map = tma.TensorMap(tensor, (*self.spec.layout.shape, 1), self.spec.swizzle)
 
     def store(self, fragment: Fragment) -> None:
@@ -147,6 +159,8 @@ class TmaStore:
 
 def store_for(tensor: Tensor, width: int, staging: Staging) -> DirectStore | RowStore | TmaStore:
     """The fastest that can reach the tensor."""
-    if tensor.contiguous_mode != 1 or width * tensor.dtype.itemsize < 32:
+    if staging.buffers and tensor.contiguous_mode == 0 and tensor.vector == 8 and width > 32:
+        return TmaStore(tensor, width, staging)
+    if not staging.buffers or tensor.contiguous_mode != 1 or width * tensor.dtype.itemsize < 32:
         return DirectStore(tensor)
     return (TmaStore if tensor.alignment == tma.ALIGNMENT else RowStore)(tensor, width, staging)

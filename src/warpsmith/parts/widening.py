@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..dtypes import DType, bf16, e2m1, e4m3, f16, f32, u16, u32
 from ..formats import FP8, MINIFLOATS, Format
-from ..lang import Value, join, narrow, packed
+from ..lang import Value, block_count, join, narrow, packed
 from ..layout import Layout
 from .region import Index
 
@@ -97,6 +97,8 @@ class Widening:
         addend: Index = packed.pair(lowest * self.unit - base, lowest * self.unit - base / 2**up, self.dtype)
         if zeros is not None:
             addend = packed.fma(self.dtype, zeros, self._twice(-self.unit), addend)
+        else:  # an instruction holds one constant, and ptxas would load a second anew for each. This factor is 1
+            addend = block_count(2).to(u32) * addend
         return packed.fma(self.dtype, biased, packed.pair(step, step / 2**up, self.dtype), addend)
 
     def _minifloats(self, words: Value, q: Index) -> Value:
