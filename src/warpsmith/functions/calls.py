@@ -10,7 +10,7 @@ from ..dtypes import DType, dtype, f32, f64, is_number, u8
 from ..formats import FORMATS, FP8, Format
 from ..operators import offers, selection, views
 from ..operators.controls import GemmControls
-from ..operators.encodings import describe_all
+from ..operators.encodings import Encoding, describe
 from ..operators.offers import Kind, Offer, check_out_dtype, offer_for
 from ..operators.problem import GemmProblem, kinds_of, shapes_of
 from ..operators.quantized_outputs import describe_fresh, describe_output, named_format
@@ -78,27 +78,7 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     """Check a call's arguments. Slots are positions in `given`, and go on with the scaled operands' further tensors."""
     labels, graph, out_dtype, controls = recipe.labels, recipe.graph, options[0], GemmControls(*options[1:])
     first_input, first_output = 1 + recipe.products, len(given) - len(graph.outputs)
-    numbers = {slot for slot in range(first_input, first_output) if is_number(given[slot])}
-    fresh = {slot for slot in range(first_output, len(given)) if given[slot] is None}
-    present = [slot for slot in range(len(given)) if slot not in numbers | fresh]
-    entries = {
-        slot: _arrays_of(labels[slot], given[slot], slot < first_input or slot == first_output) for slot in present
-    }
-    framework, device = common({label: x for slot in present for label, x in entries[slot].items()})
-    scaled = {labels[i]: (x, i, -2 if i else -1) for i, x in enumerate(given[:first_input]) if type(x) is ScaledOperand}
-    (elements, encodings), arguments = describe_all(scaled, first=len(given)), {}
-    result, free_slot = labels[first_output], len(given) + sum(len(x.parts) for x in encodings.values())
-    if type(given[first_output]) is ScaledOperand:
-        elements[result], encodings[result] = describe_output(given[first_output], result, first_output, free_slot)
-    for slot in present:
-        describe = lists.describe if type(given[slot]) is list else framework.describe
-        label = labels[slot]
-        arguments[slot] = elements.get(label) or Argument(label, slot, describe(given[slot], label))
-        for label, x in entries[slot].items():
-            framework.refuse_gradient(x, label)
-            if slot >= first_output:
-                framework.require_writable(x, label)
-
+    framework, device, arguments, encodings = _described(labels, given, first_input, first_output)
     a, weights = arguments[0], {labels[slot]: arguments[slot] for slot in range(1, first_input)}
     a, weights, shape = _as_matrices(a, weights)
     inputs = {name: arguments.get(slot, slot) for slot, name in enumerate(graph.inputs, first_input)}
@@ -114,10 +94,10 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     for slot, (name, node, reduction) in enumerate(graph.outputs, first_output):
         full = shape if frames[node].back is None else frames[node].shape
         kept, returned = _reduced_shapes(full, *recipe.axes[slot - first_output]) if reduction else (full, full)
-        if slot in fresh and slot == first_output and isinstance(kind, Format):
-            array, encodings[name] = describe_fresh(kind, full or (1,), name, free_slot)
+        if given[slot] is None and slot == first_output and isinstance(kind, Format):
+            array, encodings[name] = describe_fresh(kind, full or (1,), name, _free_slot(given, encodings))
             allocators[slot] = blueprint(kind, array.shape, like).allocator(like)
-        elif slot in fresh:
+        elif given[slot] is None:
             array = Array(0, f32 if reduction and element is not f64 else element, kept, row_major(kept))
             as_bytes = array.dtype in FP8 and not has_type(like, array.dtype)
             allocators[slot] = framework.allocator(returned, u8 if as_bytes else array.dtype)
@@ -131,6 +111,36 @@ def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
 
     problem = GemmProblem.pose(a, weights, shape, graph, inputs, outputs, recipe.merges, controls, encodings)
     return Posed(problem, framework, device, allocators)
+
+
+def _described(
+    labels: tuple[str, ...], given: tuple[Any, ...], first_input: int, first_output: int
+) -> tuple[Framework, Device, dict[int, Argument], dict[str, Encoding]]:
+    """The arrays that a call was given, by slot, and the rest of each `ScaledOperand`, by label."""
+    entries = {
+        slot: _arrays_of(labels[slot], x, may_be_scaled=slot < first_input or slot == first_output)
+        for slot, x in enumerate(given)
+        if slot < first_input or not (is_number(x) if slot < first_output else x is None)
+    }
+    framework, device = common({label: x for each in entries.values() for label, x in each.items()})
+    arguments, encodings = {}, dict[str, Encoding]()
+    for slot, each in entries.items():
+        label, x, free = labels[slot], given[slot], _free_slot(given, encodings)
+        if type(x) is not ScaledOperand:
+            arguments[slot] = Argument(label, slot, (lists if type(x) is list else framework).describe(x, label))
+        elif slot == first_output:
+            arguments[slot], encodings[label] = describe_output(x, label, slot, free)
+        else:
+            arguments[slot], encodings[label] = describe(x, label, -2 if slot else -1, slot, free)
+        for label, x in each.items():
+            framework.refuse_gradient(x, label)
+            if slot >= first_output:
+                framework.require_writable(x, label)
+    return framework, device, arguments, encodings
+
+
+def _free_slot(given: tuple[Any, ...], encodings: dict[str, Encoding]) -> int:
+    return len(given) + sum(len(x.parts) for x in encodings.values())
 
 
 def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:

@@ -94,6 +94,11 @@ class WgmmaConfig:
         return self.tile[1] <= 192 or self.consumers + self.converts < 3
 
     @property
+    def has_scales(self) -> bool:
+        """Whether its mainloop loads any."""
+        return False
+
+    @property
     def trades_registers(self) -> bool:
         return self.consumers + self.converts > 1 and not self.blocks_per_sm
 

@@ -125,17 +125,6 @@ def describe(operand: ScaledOperand, label: str, k_axis: int, slot: int, first: 
     return Argument(label, slot, elements), Encoding(form, parts)
 
 
-def describe_all(
-    operands: Mapping[str, tuple[ScaledOperand, int, int]], first: int
-) -> tuple[dict[str, Argument], dict[str, Encoding]]:
-    """For operands with their slots and K axes, by label. Their further tensors take the slots from `first` on."""
-    elements, encodings = {}, dict[str, Encoding]()
-    for label, (operand, slot, k_axis) in operands.items():
-        elements[label], encodings[label] = describe(operand, label, k_axis, slot, first)
-        first += len(encodings[label].parts)
-    return elements, encodings
-
-
 def kind_of(operand: Any, k_axis: int) -> DType | Format:
     """Of an operand that arguments hold."""
     if isinstance(operand, ScaledOperand):

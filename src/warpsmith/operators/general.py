@@ -59,8 +59,11 @@ class GeneralGemm(BuiltinGemm):
         return [operator for generation in generations for operator in _operators(form, epilogue, generation)]
 
     def objection(self, problem: GemmProblem) -> str | None:
-        if self.design.config.warp_columns(len(problem.weights)) < self.design.form.out_block:
+        columns = self.design.config.warp_columns(len(problem.weights))
+        if columns < self.design.form.out_block:
             return "its warps cannot hold whole blocks of the result"
+        if columns > 128:
+            return "it is for two products, and with one a narrower tile does better"
         return super().objection(problem)
 
     def _seconds(self, problem: GemmProblem, card: Card) -> float:

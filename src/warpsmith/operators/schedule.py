@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from ..dtypes import u64
+from ..formats import Format
 from ..kernels import add_planes
 from ..kernels.fold import block_shape, fold
 from ..kernels.general_config import GeneralConfig
@@ -90,9 +91,11 @@ class GemmLaunches(Launches):
         encodings, form = self.problem.encodings, in_mainloop(self.problem.kinds[operand.label])
         order = encodings[other.label].parts.get("order") if other.label in encodings else None
         data = self._readable(operand, letters, reader, 1 if order else mode, order)
+        parts = encodings[operand.label].parts if operand.label in encodings else {}
+        if form and self.problem.size[2] == 0:  # the zero that stands in for an empty K has no scale
+            form, parts = Format(form.element, form.bits), {}
         if form is None or not (form.scale or self.config.precision.widens):
             return data
-        parts = encodings[operand.label].parts if operand.label in encodings else {}
         return Encoding(form, parts).passed(data, self.problem.size[2])
 
     def _readable(self, operand: Argument, letters: str, reader: Reader, mode: int, order: Argument | None) -> Passed:
