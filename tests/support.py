@@ -49,6 +49,8 @@ class Gpu:
         """A torch tensor with the same strides, in a copy of the whole buffer that `array` is a view of."""
         import torch
 
+        if not array.size:  # its bytes could not be viewed as a wider type
+            return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name)).cuda()
         base = array
         while isinstance(base.base, np.ndarray):
             base = base.base

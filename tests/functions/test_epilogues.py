@@ -213,7 +213,7 @@ def test_epilogue_arguments_follow_the_other_options(device):
         ({"alpha": "2"}, TypeError, "`alpha` must be"),
         ({"alpha": 2j}, TypeError, "`alpha` must be"),
         ({"alpha": np.complex64(2)}, TypeError, "`alpha`"),
-        ({"bias": integers(N, dtype=f32).astype("float8_e5m2")}, TypeError, "`bias` is e5m2"),
+        ({"bias": integers(N, dtype=f32).astype("float6_e3m2fn")}, TypeError, "`bias` is e3m2"),
         ({"epilogue": 3}, TypeError, "`epilogue` must be a function"),
         ({"epilogue": lambda x: None}, TypeError, "must return values computed from its argument"),
         ({"epilogue": lambda x: x if x > 0 else -x}, TypeError, "use `where`"),
