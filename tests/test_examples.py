@@ -44,6 +44,11 @@ def test_the_docs_list_every_example():
     assert not [name for name in EXAMPLES if f"(../examples/{name})" not in page]
 
 
+def test_the_low_precision_pages_first_program_runs():
+    page = (ROOT / "docs" / "low-precision.md").read_text(encoding="utf-8")
+    exec(page.split("```python\n")[1].split("```")[0], {})
+
+
 def test_the_first_kernel_in_the_manual_runs():
     page = (ROOT / "docs" / "kernels.md").read_text(encoding="utf-8")
     assert "axpy_kernel(" in python(page.split("```python\n")[1].split("```")[0]).stdout

@@ -1,0 +1,25 @@
+"""Block-scaled products by the operators that a GeForce Blackwell gets. They widen to bf16, and any card runs them."""
+
+import torch
+from _common import check, random, size
+
+import warpsmith as ws
+
+m, n, k = size((2048, 2048, 2048), (48, 64, 128))
+x, weight = random(m, k), random(n, k)
+
+
+def multiply(name, formats, out, tolerance=4e-3):
+    a, w = (ws.quantize(values, each, swizzle=True) for values, each in zip((x, weight), formats, strict=True))
+    args = ws.GemmArguments(a, w.T, out, torch.float32)
+    ws.get_operators(args, target_sm="120")[0].run(args)
+    result = ws.dequantize(out) if isinstance(out, ws.ScaledOperand) else out
+    check(name, result, ws.dequantize(a).double() @ ws.dequantize(w).double().T, tolerance)
+
+
+d = random(m, n, dtype=torch.bfloat16)
+multiply("a: NVFP4 to bf16", ("nvfp4", "nvfp4"), d)
+# The result keeps this global scale, and gets new elements and block scales.
+narrow = ws.quantize(d, "nvfp4", swizzle=True, global_scale=torch.full((1,), 0.25, device=d.device))
+multiply("b: NVFP4 to NVFP4", ("nvfp4", "nvfp4"), narrow, tolerance=0.11)
+multiply("c: MXFP8 x MXFP6 to bf16", ("mxfp8", "mxfp6"), d)
