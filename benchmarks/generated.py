@@ -16,8 +16,8 @@ def cmake(source, build, *options):
     return done.stdout + done.stderr
 
 
-def built(folder):
-    cmake(folder, folder / "build", "-DBUILD_SHARED_LIBS=ON")
+def built(folder, *options):
+    cmake(folder, folder / "build", "-DBUILD_SHARED_LIBS=ON", *options)
     return Library(folder, folder / "build" / "libws_kernels.so")
 
 

@@ -8,6 +8,7 @@ from .functions import checkpoints
 from .functions.dequantize import dequantize
 from .functions.matmul import gated_matmul, matmul
 from .functions.quantize import quantize
+from .functions.runner import GemmRunner
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
 from .operators.aliases import (
@@ -73,6 +74,7 @@ __all__ = [
     "Float64",
     "GemmArguments",
     "GemmControls",
+    "GemmRunner",
     "GlobalOptions",
     "GroupedGemmArguments",
     "Heuristic",

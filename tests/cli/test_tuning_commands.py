@@ -62,6 +62,19 @@ def test_list_needs_no_gpu(no_gpu):
     assert "no winners" in warpsmith("list", "--tuned").stderr
 
 
+def test_formats_are_listed_and_shown_by_name(no_gpu):
+    listed = rows("list", "--dtype", "f16", "--b-dtype", "int4_g128")
+    assert listed and {(x["dtype"], x["b_dtype"]) for x in listed} == {("f16", "i4-f16-1x128")}
+    assert "give one" in warpsmith("list", "--b-dtype", "u2_g64").stderr
+    assert all("bf16_u2-bf16-1x64" in x["operator"] for x in rows("list", "16x512x512", "--b-dtype", "u2_g64"))
+    assert "e2m1-e4m3-1x16" in warpsmith("show", "source", "16x512x512", "--operation", "runner", "-a", "80").stdout
+
+
+def test_quantised_operands_are_profiled_beside_bf16(card):
+    found = rows("profile", "8x16x64", "--dtype", "fp8_row")
+    assert {x["status"] for x in found} == {"ok"} and found[-1]["operator"] == "cuBLAS, in bf16"
+
+
 @pytest.mark.parametrize("command", ["profile", "tune"])
 def test_without_a_gpu_nothing_is_timed(no_gpu, command, tmp_path):
     result = warpsmith(command, "64x64x64", "-o", "out.csv", status=1)

@@ -14,6 +14,7 @@ static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75
 extern "C" {
 
 int fake_device;
+float* fake_symbol;  // where a variable on the device is put
 int (*fake_launch)(const char* kernel, const dim3* grid, int threads, int shared_bytes, int attributes, void** parameters);
 
 static CUresult encode(CUtensorMap* to, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* shape,
@@ -40,8 +41,13 @@ cudaError_t cudaGetDriverEntryPoint(const char*, void** found, unsigned long lon
 
 const char* cudaGetErrorString(cudaError_t) { return "the simulator refused"; }
 cudaError_t cudaGetDevice(int* index) { return *index = fake_device, cudaSuccess; }
+cudaError_t cudaSetDevice(int index) { return fake_device = index, cudaSuccess; }
 cudaError_t cudaDeviceGetAttribute(int* clock, cudaDeviceAttr, int) { return *clock = 3352000, cudaSuccess; }
 cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int) { return cudaSuccess; }
+
+cudaError_t cudaGetSymbolAddress(void** address, const void* symbol) {
+  return *fake_symbol = *static_cast<const float*>(symbol), *address = fake_symbol, cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* facts, int index) {
   std::strcpy(facts->name, "A \"fake\\ card");

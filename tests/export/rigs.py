@@ -40,13 +40,20 @@ def cuda_headers():
     return said.partition('INCLUDES="')[2].partition('"')[0]
 
 
+def _shims(folder):
+    """Sources that give ctypes a way to what is C++."""
+    return [Path(__file__).with_name("runner_shim.cpp")] * (folder / "include" / "ws_gemm_runner.h").exists()
+
+
 class GpuRig:
     is_gpu = True
 
     def __init__(self, folder, options):
         with FileLock(f"{folder}.lock"):
             generate(folder, *options)
-            self.library = built(folder)
+            added = (f'cmake_language(DEFER CALL target_sources ws_kernels PRIVATE "{x}")' for x in _shims(folder))
+            (folder / "shims.cmake").write_text("\n".join(added))
+            self.library = built(folder, f"-DCMAKE_PROJECT_INCLUDE={folder / 'shims.cmake'}")
 
     @staticmethod
     def card():
@@ -78,9 +85,10 @@ class SimulatedRig:
             if not (binary := folder / "host.so").exists():
                 stubs = "".join(f'extern "C" const char* {name}() {{ return "{name}"; }}\n' for name in self.kernels)
                 (folder / "stubs.cpp").write_text(stubs)
-                sources = [*folder.glob("src/*.cpp"), folder / "stubs.cpp", Path(__file__).with_name("fake_cuda.cpp")]
+                sources = [*folder.glob("src/*.c*"), folder / "stubs.cpp", Path(__file__).with_name("fake_cuda.cpp")]
                 flags = "-std=c++17 -shared -fPIC -Wall -Wextra -Werror -Wl,-Bsymbolic -fno-gnu-unique".split()  # noqa: SIM905
-                subprocess.run(["g++", *flags, cuda_headers(), *sources, "-o", binary], check=True)
+                flags += cuda_headers(), f"-I{folder / 'include'}", "-x", "c++"
+                subprocess.run(["g++", *flags, *sources, *_shims(folder), "-o", binary], check=True)
         self.library = Library(folder, binary)
         numbers, pointers = [ctypes.c_int] * 3, ctypes.POINTER(ctypes.c_void_p)
         self.callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, *numbers, pointers)(

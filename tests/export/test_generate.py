@@ -9,11 +9,10 @@ import pytest
 
 from tests.export.rigs import generate
 from tests.support import ROOT, python, warpsmith
-from warpsmith.export import folder, targets
+from warpsmith.export import folder, selection, targets
 from warpsmith.operators import menu
 from warpsmith.runtime import manifest
 from warpsmith.runtime.simulator import Simulator
-from warpsmith.tuning import shapes
 from warpsmith.tuning.shapes import Matmul
 from warpsmith.tuning.workload import name_of
 
@@ -59,11 +58,16 @@ def test_each_architecture_knows_its_cards():
         (["-a", "90;80a"], "100f"),
         (["-a", "90-fake"], "-real or -virtual"),
         (["-a", ";"], "--architectures"),
-        (["--dtype", "nvfp4"], "--dtype must be some of bf16, f16, f32, f64, i8, u8, not 'nvfp4'"),
-        (["--operation", "fft"], "matmul (or gemm) or gated_matmul (or gated_gemm), not 'fft'"),
+        (["--dtype", "i32"], "--dtype must be some of bf16, f16, f32, f64, i8, u8, not 'i32'"),
+        (["--b-dtype", "u4"], "--b-dtype is 'u4', which needs scales"),
+        (["--b-dtype", "mxfp4", "--dtype", "f32"], "gemm_f32_by_mxfp4: `a` is f32"),
+        (["--dtype", "nvfp4", "-a", "75"], "quantised operands need sm_80"),
+        (["--out-dtype", "nvfp4"], "a result with scales is not exported"),
+        (["--operation", "runner", "--bias"], "a gemm_runner has no --bias"),
+        (["--operation", "fft"], "mixed_matmul (or mixed_gemm) or gemm_runner (or runner), not 'fft'"),
         (["--precision", "fast"], "tf32, 3xtf32, bf16x9"),
         (["--precision", "tf32", "--dtype", "f16"], "no such --precision for that --dtype"),
-        (["--layout", "tn"], "--layout must be some of rrr, rrc"),
+        (["--layout", "tn"], "--layout must be r (row-major) or c"),
         (["--activation", "step"], "'relu'"),
         (["--out-dtype", "i8"], "--out-dtype must be bf16 or f32"),
         (["--match", "tile1x1"], "\n  warpsmith.wgmma_gemm.bf16_bf16.row_column_row.tile128x256x64.cluster2x1\n"),
@@ -86,20 +90,34 @@ def test_bad_options_say_what_is_valid_and_write_nothing(tmp_path, options, said
 
 def test_the_selection():
     def names(every=False, **asked):
-        return [(x.function_name(), x.layout) for x in shapes.offered(asked, every, has_epilogue=False)]
+        return [(x.function_name(), getattr(x, "layout", "")) for x in selection.offered(asked, every, False)]
 
-    assert names() == [(f"{kind}_{dtype}", "rcr") for kind in ("gemm", "gated_gemm") for dtype in ("bf16", "f16")]
+    dense = [(f"{kind}_{dtype}", "rcr") for kind in ("gemm", "gated_gemm") for dtype in ("bf16", "f16")]
+    assert names(layout=["rcr"]) == names()[:4] == dense
+    assert [name for name, _ in names()[4:]] == [
+        *(f"mixed_gemm_{dtype}_by_u4_g128_zeros" for dtype in ("bf16", "f16")),
+        *(f"runner_{dtype}_to_bf16" for dtype in ("e2m1", "e4m3", "e4m3_blocks")),
+    ]
+    assert (len(names(operation=["mixed_gemm"])), len(names(operation=["runner"]))) == (18, 9)
+    assert names(operation=["mixed_gemm"], dtype=["e4m3"], b_dtype=["i4-g64"]) == [
+        (f"mixed_gemm_e4m3_by_i4_g64_to_{out}", "rcr") for out in ("f16", "bf16")
+    ]
     assert names(operation=["gemm"], precision=["tf32"], layout=["rr"]) == [("gemm_f32_tf32", "rrr")]
     assert names(operation=["gemm"], dtype=["int8"], out_dtype=["f32", "i8"], bias=["yes"]) == [
         ("gemm_i8_to_f32_bias", "rcr"),
         ("gemm_i8_to_i8_bias", "rcr"),
     ]
-    assert len(set(names(every=True))) == 2 * 11 * 8
+    assert len(set(names(every=True))) == 2 * 11 * 8 + 18 + 9
 
 
 def test_everything_that_is_offered_has_operators():
-    for shape in shapes.offered({}, every=True, has_epilogue=False):
+    for shape in selection.offered({}, every=True, has_epilogue=False):
         assert shape.example().workload(Simulator()).operators(every=False), shape
+
+
+def test_a_card_without_quantised_kernels_gets_the_other_defaults(tmp_path):
+    said = generate(tmp_path, "-a", "75", "--match", "32x64x64.cluster1x1.sm75.p").stdout
+    assert "ws_gemm_f16:" in said and "runner" not in said and not list(tmp_path.rglob("*runner*"))
 
 
 def test_all_goes_beyond_the_menu(tmp_path):

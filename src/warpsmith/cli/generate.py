@@ -9,11 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ..export import folder, targets
+from ..export import folder, selection, targets, torch_binding
 from ..export.jobs import Job, Request, jobs
 from ..export.library import Library
 from ..runtime import nvrtc
-from ..tuning import shapes
 from ..tuning.epilogue_text import EpilogueText
 from ..tuning.shapes import Shape
 from ..tuning.workload import name_of
@@ -39,8 +38,11 @@ def generate(
     prefix: Annotated[str, _option(metavar="NAME", text="Of the library and all its symbols.", panel=None)] = "ws",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would change, and change nothing.")] = False,
     internal: Annotated[bool, typer.Option("--internal", "-i", help="Ignored, as by generate_kernels.py.")] = False,
-    operation: Annotated[list[str] | None, _option(text="gemm or gated_gemm; all by default.")] = None,
-    dtype: Annotated[list[str] | None, _option(text="Of A and B; bf16 and f16 by default.")] = None,
+    operation: Annotated[
+        list[str] | None, _option(text="gemm, gated_gemm, mixed_gemm or runner; some of each by default.")
+    ] = None,
+    dtype: Annotated[list[str] | None, _option(text="Of A and B: types or formats; bf16 and f16 by default.")] = None,
+    b_dtype: Annotated[list[str] | None, _option(text="Of B, where that differs, as in u4_g128_zeros.")] = None,
     out_dtype: Annotated[list[str] | None, _option(text="Of the result, as in ws.matmul.")] = None,
     precision: Annotated[list[str] | None, _option(text="As in ws.matmul, such as tf32.")] = None,
     layout: Annotated[list[str] | None, _option(text="Row- or column-major A, B and out; rcr by default.")] = None,
@@ -75,11 +77,11 @@ def generate(
         folder.earlier_manifest(output_dir)
     compiled = set(_words(emit)) - {"torch"}
     request = Request(prefix, _epilogue(epilogue, _words(operand)), match, every, is_bundle="cubin" in compiled)
-    columns = {"operation": operation, "dtype": dtype, "out_dtype": out_dtype, "precision": precision}
-    columns |= {"layout": layout, "activation": activation, "bias": ["yes"] * bias}
+    columns = {"operation": operation, "dtype": dtype, "b_dtype": b_dtype, "out_dtype": out_dtype}
+    columns |= {"precision": precision, "layout": layout, "activation": activation, "bias": ["yes"] * bias}
     asked = {name: _words(given) for name, given in columns.items() if _words(given)}
     work = jobs(request, _shapes(asked, sized, request), (target.arch.cc for target in chosen), are_sized=bool(sized))
-    _require_some(work)
+    work = _runnable(work, is_default=not (asked or sized))
     for target in chosen if compiled and not dry_run else ():
         nvrtc.require(target.arch)
 
@@ -94,6 +96,9 @@ def generate(
         files |= library.compiled
         with _blaming("--output_dir"):
             changes = folder.update(output_dir, files, library.manifest(files))
+    unbound = [x.symbol for x in library.functions if "torch" in _words(emit) and not torch_binding.is_bound(x)]
+    if unbound:
+        typer.echo(f"warpsmith: quantised operands get no torch operator: {', '.join(unbound)}", err=True)
     _report(library, changes, output_dir, dry_run)
 
 
@@ -127,21 +132,26 @@ def _shapes(asked: dict[str, list[str]], sized: list[str] | None, request: Reque
         defaults = (options.checked(dict(zip(asked, cells, strict=True))) for cells in product(*asked.values()))
         return list(dict.fromkeys(shape for cells in defaults for shape in options.shapes_in(sized, cells)))
     try:
-        return shapes.offered(asked, request.every, has_epilogue=request.epilogue is not None)
+        return selection.offered(asked, request.every, has_epilogue=request.epilogue is not None)
     except ValueError as error:
         options.fail(options.as_options(error))
 
 
-def _require_some(work: list[Job]) -> None:
-    """Each job is posed here, so that a bad one stops the command before any work."""
-    names = set[str]()
+def _runnable(work: list[Job], is_default: bool) -> list[Job]:
+    """Each job is posed here, so that a bad one stops the command before any work. A default gives way instead."""
+    names, kept = set[str](), []
     for job in work:
         try:
             workload = job.workload()
+            workload.signature()
         except (TypeError, ValueError, RuntimeError) as error:
+            if is_default and job.shape.is_family:  # older cards have no quantised kernels
+                continue
             options.fail(f"{job.shape.function_name()}: {options.as_options(error)}")
         names.update(map(name_of, workload.operators(job.request.every)))
+        kept.append(job)
     options.require_match(sorted(names), work[0].request.match)
+    return kept
 
 
 def _report(library: Library, changes: folder.Changes, where: Path, dry_run: bool) -> None:

@@ -5,16 +5,19 @@ from typing import Annotated, Any
 
 import typer
 
-from ..dtypes import dtype as element_type
-from ..operators import tuned
+from .. import dtypes
+from ..operators import offers, tuned
 from ..operators.discovery import get_operators
+from ..operators.encodings import FormatConstraints
 from ..runtime.frameworks import Device
-from ..tuning import report
+from ..tuning import kinds, report
 from ..tuning.report import Row
 from ..tuning.shapes import Shape, values
 from ..tuning.workload import matches, name_of
 from . import options
 from .running import aligned
+
+_OPERANDS = {"dtype": "A", "b_dtype": "B", "out_dtype": "out"}
 
 
 def list_operators(
@@ -23,6 +26,7 @@ def list_operators(
     operation: options.Operation = None,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
+    b_dtype: options.BDtype = None,
     out_dtype: options.OutDtype = None,
     precision: options.Precision = None,
     layout: options.Layout = None,
@@ -43,13 +47,15 @@ def list_operators(
     elif shapes:
         found, device = options.read_shapes(shapes, context), options.any_device()
         rows = [row for shape in found for row in _ranked(shape, device, every, printed)]
-    elif unusable := [*(name for name in given if name not in ("dtype", "out_dtype")), *["all"] * every]:
+    elif unusable := [*(name for name in given if name not in _OPERANDS), *["all"] * every]:
         options.fail(f"--{unusable[0].replace('_', '-')}: needs a shape, as in `warpsmith list 4096x4096x4096`")
     else:
         rows = _catalogue(values(given))
 
     rows = [row for row in rows if matches(row["operator"], match)]
-    if not rows:
+    if not rows and given and not shapes:
+        typer.echo("warpsmith: only common types are listed without a shape; give one, as in 16x4096x4096", err=True)
+    elif not rows:
         empty = f"no winners in {tuned.location()}" if winners else "no operators"
         typer.echo(f"warpsmith: there are {empty}{' for these options' * bool(given or match)}", err=True)
     if printed is not options.Format.table:
@@ -60,11 +66,13 @@ def list_operators(
 
 
 def _catalogue(wanted: dict[str, Any]) -> list[Row]:
-    rows = []
+    """`dtype` alone asks only about A."""
+    rows, halves = [], (dtypes.bf16, dtypes.f16)
+    names = {column: {offers.name(kinds.kind(text, half)) for half in halves} for column, text in wanted.items()}
     for operator in get_operators():
         metadata = operator.metadata
-        types = {"dtype": _dtype(metadata.operands, "A"), "out_dtype": _dtype(metadata.operands, "out")}
-        if all(types[column] == name for column, name in wanted.items()):
+        types = {column: _kind(metadata.operands, name) for column, name in _OPERANDS.items()}
+        if all(types[column] in allowed for column, allowed in names.items()):
             targets = " ".join(f"sm_{target}" for target in metadata.supported_targets)
             rows.append({"operator": metadata.operator_name, **types, "targets": targets})
     return rows
@@ -100,10 +108,13 @@ def _winners() -> list[Row]:
     ]
 
 
-def _dtype(operands: Any, name: str) -> str | None:
+def _kind(operands: Any, name: str) -> str | None:
     """A third party's operands need not have one."""
-    found = getattr(getattr(operands, name, None), "dtype", None)
-    return found and element_type(found).name
+    operand = getattr(operands, name, None)
+    if isinstance(operand, FormatConstraints):
+        return str(operand.format)
+    found = getattr(operand, "dtype", None)
+    return found and dtypes.dtype(found).name
 
 
 def _text(cell: Any) -> str:

@@ -36,10 +36,11 @@ Shapes = Annotated[
     list[str] | None,
     typer.Argument(metavar="SHAPES", help="Sizes as MxNxK, such as 4096x4096x4096, or CSV files of shapes."),
 ]
-Operation = Annotated[str | None, _column("NAME", "matmul, which is the default, or gated_matmul.")]
+Operation = Annotated[str | None, _column("NAME", "matmul (the default), gated_matmul, mixed_matmul or gemm_runner.")]
 Batch = Annotated[str | None, _column("COUNT", "Products in a batch, each with its own A and B.")]
-Dtype = Annotated[str | None, _column("TYPE", "Of A and B; bf16 by default.")]
-OutDtype = Annotated[str | None, _column("TYPE", "Of the result, as in ws.matmul.")]
+Dtype = Annotated[str | None, _column("TYPE", "Of A and B: a type, or a format such as nvfp4. bf16 by default.")]
+BDtype = Annotated[str | None, _column("TYPE", "Of B, where that differs, as in int4_g128 or u4_g64_zeros.")]
+OutDtype = Annotated[str | None, _column("TYPE", "Of the result: a type or a format, as in ws.matmul.")]
 Precision = Annotated[str | None, _column("NAME", "As in ws.matmul, such as tf32 for f32.")]
 Layout = Annotated[str | None, _column("ABO", "Row- or column-major A, B and out. The default, rcr, is x @ weight.T.")]
 Bias = Annotated[bool, typer.Option("--bias", help="Add a value for each column.", rich_help_panel=_COLUMNS)]

@@ -24,6 +24,7 @@ def profile(
     operation: options.Operation = None,
     batch: options.Batch = None,
     dtype: options.Dtype = None,
+    b_dtype: options.BDtype = None,
     out_dtype: options.OutDtype = None,
     precision: options.Precision = None,
     layout: options.Layout = None,

@@ -84,10 +84,15 @@ class Function:
         sizes, may_be_zero, arrays = self.interface.sizes, self.interface.may_be_zero, self.interface.arrays
         for size in sizes:
             yield f'TRY(check_size("{size}", p.{size}, {int(size not in may_be_zero)}));'
+        for size, multiple in self.interface.multiples.items():
+            yield f'TRY(check_whole_bytes("{size}", p.{size}, {multiple}));'
         yield f"if ({' || '.join(f'p.{size} == 0' for size in may_be_zero) or 'false'}) return SUCCESS;"
+        if any("" in array.extents for array in arrays):
+            yield "int64_t contiguous = 1;"
         rows = []
         for array in arrays:
-            axes = braced(braced([f"p.{axis}", f"&p.{field}"]) for axis, field in array.strides.items())
+            strides = {axis: f"&p.{field}" for axis, field in array.strides.items()} | {"": "&contiguous"}
+            axes = braced(braced([extent, strides[axis]]) for axis, extent in array.extents.items())
             use = "output" if array.is_written else array.use
             rows.append(braced([f'"{array.name}"', f"Use::{use}", f"p.{array.name}", array.dtype.itemsize, axes]) + ",")
         yield block("const Array arrays[] =", rows, ";")

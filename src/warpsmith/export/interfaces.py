@@ -1,10 +1,14 @@
 """What one exported function takes: the fields of its C struct."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-from ..dtypes import DType, dtype
+from .. import ir
+from ..dtypes import DType, dtype, i64
 from ..emit.code import Names
+from ..operators.symbols import Symbol, node
 from ..tuning.workload import Signature, Use
+from .expressions import inline
 
 
 class ArrayField(NamedTuple):
@@ -14,6 +18,9 @@ class ArrayField(NamedTuple):
     use: Use
     strides: dict[str, str]
     """The field for each axis that it has, in the order that callers write them."""
+    extents: dict[str, str]
+    """C++ for each of those axes, and under "" for a contiguous one that has no field."""
+    note: str
 
     @property
     def dtype(self) -> DType:
@@ -32,6 +39,7 @@ class Interface(NamedTuple):
     arrays: tuple[ArrayField, ...]
     numbers: dict[int, str]
     """By slot."""
+    multiples: Mapping[str, int]
 
     @classmethod
     def of(cls, prefix: str, name: str, signature: Signature) -> "Interface":
@@ -41,19 +49,27 @@ class Interface(NamedTuple):
         def claim(label: str) -> str:
             return names.claim(label.removeprefix("epilogue.").lower())
 
-        for (label, slot, array), use, modes, axes in signature.arrays:
-            own, strides = claim(label), dict(zip(modes, array.strides, strict=True))
-            fields = {axis: names.claim(f"{own}_stride_{axis}") for axis in axes if strides[axis]}
-            arrays.append(ArrayField(own, slot, array.dtype.name, use, fields))
+        sizes = {name: Symbol(ir.Value(i64, name=f"p.{name}"), size, []) for name, size in signature.sizes.items()}
+        for (label, slot, array), use, modes, axes, shape, note in signature.arrays:
+            own = claim(label)
+            moving = {mode: n for mode, n, step in zip(modes, shape(sizes), array.strides, strict=True) if step}
+            fields = {axis: names.claim(f"{own}_stride_{axis}") for axis in axes if axis in moving}
+            extents = {axis: _spelled(moving[axis]) for axis in (*fields, "") if axis in moving}
+            arrays.append(ArrayField(own, slot, array.dtype.name, use, fields, extents, note))
         numbers = {slot: claim(label) for label, slot in signature.numbers.items()}
-        return cls(prefix, name, tuple(signature.sizes), signature.may_be_zero, tuple(arrays), numbers)
+        return cls(prefix, name, tuple(sizes), signature.may_be_zero, tuple(arrays), numbers, signature.multiples)
 
     def fields(self) -> list[tuple[str, list[str], str]]:
         """Runs of fields in order, each with its C type and a description."""
         runs = [("int64_t", list(self.sizes), "")]
         for array in self.arrays:
-            merges = "; what it holds is reduced too" * (array.use == "reduction")
-            described = f"{array.type_name} ({', '.join(array.strides)}){merges}"
+            note = "what it holds is reduced too" if array.use == "reduction" else array.note
+            described = f"{array.type_name} ({', '.join(array.extents.values()).replace('p.', '')})"
+            described += f"; {note}" * bool(note)
             runs.append(("void*" if array.is_written else "const void*", [array.name], described))
             runs.append(("int64_t", list(array.strides.values()), ""))
         return [run for run in (*runs, ("double", list(self.numbers.values()), "")) if run[1]]
+
+
+def _spelled(extent: Any) -> str:
+    return inline(node(extent), typed=False).text

@@ -61,7 +61,10 @@ def jobs(request: Request, shapes: Sequence[Shape], ccs: Iterable[int], are_size
     functions = dict.fromkeys(shape.function() for shape in shapes)
     found: list[Job] = []
     for cc in dict.fromkeys(ccs):
-        found += (Job(request, x if are_sized else x.example(), cc, "best" if are_sized else "menu") for x in shapes)
+        found += (
+            Job(request, x.in_blocks(), cc, "best") if are_sized else Job(request, x.example(), cc, "menu")
+            for x in shapes
+        )
         found += (Job(request, function.example(ragged=True), cc, "last resort") for function in functions)
     return found
 

@@ -10,7 +10,7 @@ from ..arch import Arch
 from ..runtime import cache, manifest, nvrtc
 from ..tuning.compiling import Progress, cores
 from ..tuning.shapes import Shape
-from . import torch_binding
+from . import runner, torch_binding
 from .functions import Function
 from .jobs import Job, run
 from .launchers import ExportedKernel
@@ -50,6 +50,7 @@ class Library:
             files |= function.files()
         for kernel in self.kernels:
             files |= {f"kernels/{kernel.name}.cu": kernel.source, f"kernels/{kernel.name}.h": kernel.launcher}
+        files |= runner.files(self.functions, prefix)
         if with_torch:
             files |= torch_binding.files(self.functions, prefix)
         return {path: text.encode() for path, text in files.items()}
@@ -105,13 +106,15 @@ class Library:
         }
 
     def _cmake_sources(self) -> str:
+        sources = {f"kernels/{kernel.name}.cu": targets for kernel, targets in self.kernels.items()}
+        sources |= {runner.SOURCE: set(self.targets)} if runner.members(self.functions) else {}
         by_flags = defaultdict(list)
-        for kernel, targets in self.kernels.items():
-            by_flags[";".join(flag for target in in_order(targets) for flag in target.flags)].append(kernel.name)
+        for path, targets in sources.items():
+            by_flags[";".join(flag for target in in_order(targets) for flag in target.flags)].append(path)
         hosts = "".join(f"\n  src/{function.name}.cpp" for function in self.functions)
         groups = (
-            f'{self.prefix}_add_kernels("{flags}"' + "".join(f"\n  kernels/{name}.cu" for name in names) + ")"
-            for flags, names in sorted(by_flags.items())
+            f'{self.prefix}_add_kernels("{flags}"' + "".join(f"\n  {path}" for path in paths) + ")"
+            for flags, paths in sorted(by_flags.items())
         )
         return "\n".join([f"target_sources({self.prefix}_kernels PRIVATE{hosts})", *groups])
 

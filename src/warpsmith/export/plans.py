@@ -7,7 +7,7 @@ from ..dtypes import f64, i64
 from ..emit.code import Names
 from ..operators import cost
 from ..operators.plans import Launches
-from ..operators.symbols import Symbol, node, require_equal
+from ..operators.symbols import Symbol, node, require_equal, where
 from ..runtime.program import Array, Program
 from ..tuning.workload import Workload, name_of
 from .expressions import Expressions, braced, call, inline, string
@@ -27,24 +27,26 @@ class ExportedPlan(NamedTuple):
 
 
 def plan(operator: Any, example: Workload, interface: Interface, is_last_resort: bool) -> ExportedPlan:
-    """It serves whatever is laid out and aligned as `example` is. A last resort relies on no stride of 1."""
+    """It serves whatever is laid out and aligned as `example` is. A last resort relies on neither."""
     conditions: list[ir.Value] = []
 
     def symbol(text: str, value: float, multiple: int = 1) -> Any:
         return Symbol(ir.Value(f64 if isinstance(value, float) else i64, name=text), value, conditions, multiple)
 
-    def stride(field: str | None, value: int) -> Any:
+    def stride(field: str | None, value: int, extent: Any) -> Any:
         if field is None:
-            return 0
+            return value
         unknown = symbol(f"p.{field}", value)
-        return require_equal(unknown, 1) if value == 1 and not is_last_resort else unknown
+        # An axis of extent 1 has any stride that a plan could want.
+        return require_equal(where(extent > 1, unknown, 1), 1) if value == 1 and not is_last_resort else unknown
 
     signature, arrays = example.signature(), {}
-    sizes = {name: symbol(f"p.{name}", size) for name, size in signature.sizes.items()}
-    for field, ((_, slot, array), _, modes, _) in zip(interface.arrays, signature.arrays, strict=True):
-        address = symbol(f"address(p.{field.name})", array.address, array.dtype.itemsize)
-        strides = tuple(stride(field.strides.get(mode), x) for mode, x in zip(modes, array.strides, strict=True))
-        arrays[slot] = Array(address, array.dtype, tuple(sizes[mode] for mode in modes), strides)
+    sizes = {name: symbol(f"p.{name}", x, signature.multiples.get(name, 1)) for name, x in signature.sizes.items()}
+    for field, ((_, slot, array), _, modes, _, shape, _) in zip(interface.arrays, signature.arrays, strict=True):
+        size, extents = array.dtype.itemsize, shape(sizes)
+        address = symbol(f"address(p.{field.name})", size if is_last_resort else array.address, size)
+        strides = tuple(map(stride, map(field.strides.get, modes), array.strides, extents))
+        arrays[slot] = Array(address, array.dtype, extents, strides)
 
     card = cost.Card(symbol("card.sms", cost.H100.sms), symbol("card.bandwidth", cost.H100.bandwidth))
     launches, seconds = operator.outline(example.problem.with_arrays(arrays), example.device.arch, card)

@@ -13,7 +13,13 @@ _TYPES = {
 }  # fmt: skip
 
 
+def is_bound(function: Function) -> bool:
+    """Sizes are read from the tensors' shapes, which a quantised operand's do not give."""
+    return all(x.type_name in _TYPES and not x.note for x in function.interface.arrays)
+
+
 def files(functions: Sequence[Function], prefix: str) -> dict[str, str]:
+    functions = list(filter(is_bound, functions))
     schemas = [f"library.def({string(_schema(function))});" for function in functions]
     kernels = [f'library.impl("{function.name}", {function.name});' for function in functions]
     registrations = (

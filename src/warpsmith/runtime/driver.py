@@ -41,6 +41,12 @@ def version() -> tuple[int, int]:
     return number // 1000, number % 1000 // 10
 
 
+def current_index() -> int:
+    """Of this thread's GPU. As in the CUDA runtime, it is 0 until one is chosen."""
+    status, handle = api().cuCtxGetDevice()
+    return 0 if status else int(handle)
+
+
 class Gpu:
     """One card, through its primary context, which is the one that the frameworks use."""
 

@@ -12,16 +12,22 @@ from .frameworks import Device, Framework
 from .simulator import Simulator
 
 
+class Lent(int):
+    """The address of memory that the caller has set aside, and vouches for."""
+
+
 def scratch(size: int, framework: Framework, device: Device) -> Callable[[Any, int], AbstractContextManager[int]]:
     """`with scratch(...)(like, stream) as address:` lends `size` bytes to the work that the block queues on `stream`.
 
-    `like` is any array of the call.
+    `like` is any array of the call, or else it is `Lent`.
     """
     allocate = framework.allocator((size,), u8)
 
     @contextmanager
     def borrow(like: Any, stream: int) -> Iterator[int]:
-        if isinstance(device, Simulator):
+        if type(like) is Lent:
+            yield like
+        elif isinstance(device, Simulator):
             memory = np.full(size, 0xFF, np.uint8)
             yield memory.ctypes.data
         elif framework.shares_stream and stream == framework.stream_getter(like)():

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DType, u8
+from ..functions.placeholders import Placeholder
 from ..runtime.cuda import CudaDevice
 from ..runtime.device_array import DeviceArray
 from ..runtime.frameworks import Bare
@@ -16,7 +17,6 @@ from ..runtime.lists import Addresses
 from ..runtime.overlap import Argument
 from ..runtime.program import LISTED, Array
 from ..runtime.timing import copies_to_rotate
-from .placeholders import Placeholder
 from .workload import View, Workload
 
 _ALIGNMENT = 256

@@ -4,15 +4,28 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..operators.forms import Form
 from ..operators.problem import GemmProblem
 from .workload import Peer, View
 
 
 def cublas(problem: GemmProblem) -> Peer:
-    """It has no int4, and leaves out any epilogue. Its name then says so."""
+    """It has no int4, takes bf16 where anything is quantised, and leaves out any epilogue. Its name then says so."""
+    if problem.out_encodings or not Form.of(problem, None).has_layouts:
+        return Peer("cuBLAS, in bf16", partial(_bind_unquantized, problem), is_complete=False)
     is_plain = len(problem.graph.nodes) == 1
     words = ["cuBLAS", *["in int8"] * (problem.controls.precision == "int4"), *["no epilogue"] * (not is_plain)]
     return Peer(", ".join(words), partial(_bind, problem), is_plain)
+
+
+def _bind_unquantized(problem: GemmProblem, torch: Any, view: View) -> Callable[[], object]:
+    """What quantising is to beat: a bare product of the same size, on data of its own."""
+    (m, n, k, batches), where = problem.size, view(problem.a).device
+    a, *weights, out = (
+        torch.randn(batches, rows, columns, dtype=torch.bfloat16, device=where).squeeze(0)
+        for rows, columns in ((m, k), *[(n, k)] * len(problem.weights), (m, n))
+    )
+    return lambda: [torch.matmul(a, b.mT, out=out) for b in weights]
 
 
 def _bind(problem: GemmProblem, torch: Any, view: View) -> Callable[[], object]:

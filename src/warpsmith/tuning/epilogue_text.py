@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..dtypes import dtype, f32, f64
+from ..functions.placeholders import Placeholder
 from ..operators.epilogue_arguments import EpilogueArguments
 from ..parts.epilogue.graph import VIEWS
 from ..parts.epilogue.parser import parse
 from ..runtime.program import Array, row_major
-from .placeholders import Placeholder
 
 
 class EpilogueText(NamedTuple):

@@ -11,34 +11,41 @@ from numpy.typing import NDArray
 
 from ..functions import calls
 from ..functions.matmul import gated_matmul, gated_request, matmul, request
+from ..functions.placeholders import placeholders
 from ..functions.recipes import Recipe
 from ..operators import selection
+from ..operators.scaled import ScaledOperand
 from ..parts.epilogue.functions import REDUCTIONS
 from ..runtime.overlap import Argument
-from ..runtime.program import LISTED, Array, row_major
+from . import quantized
 from .cublas import cublas
-from .placeholders import Placeholder, placeholders
 from .reference import Reference
-from .workload import Described, Peer, Requests, Signature, Verdict, View
+from .resizing import resized
+from .signatures import signature
+from .workload import Peer, Requests, Signature, Verdict, View
 
 _PERIOD = 1_000_003
 """Random data repeats, as drawing it is slow. The period is a prime, so no stride lines up with it."""
 
 
 class Gemm:
-    def __init__(self, recipe: Recipe, given: tuple[Any, ...], options: calls.Options) -> None:
-        """The arrays in `given` are placeholders."""
-        self.recipe, self.given, self.options = recipe, given, options
-        posed = calls.pose(recipe, given, options)
+    def __init__(self, recipe: Recipe, arguments: tuple[Any, ...], options: calls.Options) -> None:
+        """The arrays in `arguments` are placeholders."""
+        self.recipe, self.arguments, self.options = recipe, arguments, options
+        posed = calls.pose(recipe, arguments, options)
         self.problem, self.device = posed.problem, posed.device
+        self.given = arguments + (None,) * (1 + max(x.slot for x in (*self.read, *self.written)) - len(arguments))
 
     @property
     def read(self) -> Sequence[Argument]:
-        return [self.problem.a, *self.problem.weights.values(), *self.problem.inputs.values()]
+        problem = self.problem
+        parts = [x for encoding in problem.encodings.values() for x in encoding.parts.values()]
+        parts += (x.parts["global_scale"] for x in problem.out_encodings.values() if x.format.global_scale)
+        return [problem.a, *problem.weights.values(), *parts, *problem.inputs.values()]
 
     @property
     def written(self) -> Sequence[Argument]:
-        return list(self.problem.outputs.values())
+        return [*self.problem.outputs.values(), *(x.parts["scale"] for x in self.problem.out_encodings.values())]
 
     @property
     def flops(self) -> int:
@@ -53,39 +60,34 @@ class Gemm:
         return selection.best(self.problem, self.device)
 
     def signature(self) -> Signature:
-        problem, result = self.problem, (("m", "n", "batch"), ("batch", "m", "n"))
-        arrays = [Described(problem.a, "operand", ("m", "k", "batch"), ("batch", "m", "k"))]
-        arrays += (Described(x, "operand", ("n", "k", "batch"), ("batch", "k", "n")) for x in problem.weights.values())
-        arrays += (Described(x, "input", *result) for x in {x.slot: x for x in problem.inputs.values()}.values())
-        for name, _, reduction in problem.graph.outputs:
-            arrays.append(Described(problem.outputs[name], "reduction" if reduction else "output", *result))
-        sizes = dict(zip(("m", "n", "k", "batch"), problem.size, strict=True))
-        return Signature(sizes, ("m", "n"), arrays, problem.scalars)
+        return signature(self.problem, is_batched=len(_shape(self.arguments[0])) > 2)
 
     def resized(self, m: int) -> Iterator[Gemm]:
         """New arrays, and the first rows of the example's. They differ where a stride steps over the rows."""
-        packed, sliced, rows = list(self.given), list(self.given), self.problem.size[0]
+        new, sliced = list(self.arguments), list(self.arguments)
         for slot, axis in self._row_axes.items():
-            array, device = self.given[slot].array, self.given[slot].device
-            shorter = array._replace(shape=(*array.shape[:axis], m, *array.shape[axis + 1 :]))
-            strides = _packed(array, axis, m) if rows > 1 else _around_one_row(shorter)
-            packed[slot], sliced[slot] = (Placeholder(x, device) for x in (shorter._replace(strides=strides), shorter))
-        yield Gemm(self.recipe, tuple(packed), self.options)
-        if m < rows and sliced != packed:
+            new[slot], sliced[slot] = (resized(self.arguments[slot], axis, m, is_new) for is_new in (True, False))
+        yield Gemm(self.recipe, tuple(new), self.options)
+        if m < self.problem.size[0] and sliced != new:
             yield Gemm(self.recipe, tuple(sliced), self.options)
 
     def contents(self, argument: Argument, count: int) -> NDArray[Any]:
         problem, element = self.problem, argument.array.dtype
         for name, _, reduction in problem.graph.outputs:
-            if problem.outputs[name].slot == argument.slot:
-                if reduction and problem.merges:
-                    return np.full(count, REDUCTIONS[reduction].identity, element.numpy)
-                return np.full(count * element.itemsize, 0xFF, np.uint8).view(element.numpy)  # NaN, if it has one
+            if problem.outputs[name].slot == argument.slot and reduction and problem.merges:
+                return np.full(count, REDUCTIONS[reduction].identity, element.numpy)
+        if any(x.slot == argument.slot for x in self.written):
+            return np.full(count * element.itemsize, 0xFF, np.uint8).view(element.numpy)  # NaN, if it has one
         random, drawn, k = np.random.default_rng(argument.slot), min(count, _PERIOD), problem.size[2]
-        if element.is_float:
-            # Products of about 1 keep an activation in its interesting range, and f16 from overflowing.
-            is_weight = any(argument.slot == weight.slot for weight in problem.weights.values())
-            values: NDArray[Any] = random.standard_normal(drawn) / (np.sqrt(k) if is_weight else 1)
+        # Products of about 1 keep an activation in its interesting range, and f16 from overflowing.
+        owner = argument.label.partition(".")[0]
+        size = 1 / np.sqrt(max(k, 1)) if any(owner == weight.label for weight in problem.weights.values()) else 1.0
+        if argument.label.endswith(".global_scale"):
+            return random.uniform(0.5, 1, count).astype(element.numpy)
+        if owner in problem.encodings:
+            return np.resize(quantized.draw(problem.encodings[owner], argument, drawn, k, size), count)
+        if element.is_float:  # but most of a weight would then vanish in fp8
+            values: NDArray[Any] = random.standard_normal(drawn) * (size if element.width > 8 else 1)
         elif element.kind == "bool":
             values = random.integers(0, 2, drawn)
         elif k > 2**16 or any(x.array.dtype.width < 32 for x in self.written):
@@ -103,30 +105,27 @@ class Gemm:
 
     @cached_property
     def _row_axes(self) -> dict[int, int]:
-        """For the slot of each array that grows with M, the axis that does."""
-        problem, rows, a = self.problem, self.problem.size[0], self.given[0].array
-        others = [x for x in (*problem.inputs.values(), *self.written) if self.given[x.slot] is not None]
+        """For the slot of each argument that grows with M, the axis that does."""
+        problem, rows, shape, given = self.problem, self.problem.size[0], _shape(self.arguments[0]), self.arguments
+        others = [x for x in (*problem.inputs.values(), *self.written) if x.slot < len(given) and given[x.slot]]
         # With one row, a value for each row cannot be told from a broadcast one.
-        unclear = any(len(self.given[x.slot].array.shape) > 1 or x in self.written for x in others)
-        if len(a.shape) < 2 or rows < 1 + unclear:
-            raise ValueError(f"`a` is {a.shape}, which does not show what grows with `m`; give it two rows or more")
-        found = {x.slot: _axis(x, self.given[x.slot].array) for x in others if x.array.strides[0]}
-        return {0: len(a.shape) - 2, **found}
+        unclear = any(len(_shape(given[x.slot])) > 1 or x in self.written for x in others)
+        unclear |= "a.scale" in problem.inputs or "a.global_scale" in problem.inputs
+        if len(shape) < 2 or rows < 1 + unclear:
+            raise ValueError(f"`a` is {shape}, which does not show what grows with `m`; give it two rows or more")
+        found = {x.slot: _axis(x, given[x.slot]) for x in others if x.array.strides[0]}
+        return {0: len(shape) - 2, **found}
 
 
-def _packed(array: Array, axis: int, m: int) -> tuple[int, ...]:
-    """Its strides once `axis` has extent `m`. Those that step over the whole of that axis change with it."""
-    span = array.strides[axis] * array.shape[axis]
-    return tuple(x // array.shape[axis] * m if span and x % span == 0 and x != LISTED else x for x in array.strides)
+def _shape(given: Any) -> tuple[int, ...]:
+    return tuple(given.shape if isinstance(given, ScaledOperand) else given.array.shape)
 
 
-def _around_one_row(array: Array) -> tuple[int, ...]:
-    """One row shows no layout, so it is taken to be row-major."""
-    return tuple(x if x == LISTED else step for x, step in zip(array.strides, row_major(array.shape), strict=True))
-
-
-def _axis(seen: Argument, array: Array) -> int:
+def _axis(seen: Argument, given: Any) -> int:
     """The axis of a caller's array that the problem sees as M."""
+    if isinstance(given, ScaledOperand):
+        return len(given.shape) - 2
+    array = given.array
     axes, rows = list(zip(array.shape, array.strides, strict=True)), (seen.array.shape[0], seen.array.strides[0])
     if rows not in axes:
         raise ValueError(

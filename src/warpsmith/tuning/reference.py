@@ -7,11 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import DType, f64
+from ..dtypes import DType, f32, f64
+from ..formats import FP8, MINIFLOATS
+from ..operators.encodings import Encoding
+from ..operators.forms import Form
 from ..operators.problem import GemmProblem
 from ..parts.epilogue.functions import REDUCTIONS
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
+from . import quantized
 from .workload import Verdict, View
 
 MAX_ELEMENTS = 4096 * 4096
@@ -19,8 +23,11 @@ MAX_ELEMENTS = 4096 * 4096
 _MAX_GAP = 16
 """Between those rows, so that every tile has one."""
 
-_OPERAND_ERRORS = {"tf32": 2.0**-7, "3xtf32": 2.0**-17}
-"""What rounding the operands may cost, eight times over. Other precisions multiply exactly."""
+_OPERAND_ERRORS = {"tf32": 2.0**-7, "3xtf32": 2.0**-17, "fp8": 2.0**-8, "fp8_fast": 2.0**-8}
+"""What rounding the operands may cost, eight times over; or in fp8, keeping about 14 bits of each step's sum. Other
+precisions multiply exactly, and the bench's quantised operands widen exactly."""
+_STEP_ERRORS = {"f64": 2.0**-52, "fp8_fast": 2.0**-17}
+"""For each element along K, where that is not f32's."""
 
 
 class Reference:
@@ -28,12 +35,13 @@ class Reference:
 
     def __init__(self, problem: GemmProblem, inputs: View, given: Sequence[Any]) -> None:
         self.problem, self.rows = problem, _rows(problem)
-        a = self._operand(self._seen(inputs, problem.a))
-        weights = [_by_batch(inputs(b), b.array) for b in problem.weights.values()]
-        self.products = [a @ self._operand(b).mT for b in weights]
+        a = self._operand(inputs, problem.a, self.rows)
+        self.products = [a @ self._operand(inputs, b, slice(None)).mT for b in problem.weights.values()]
         self.inputs = {name: self._seen(inputs, x) for name, x in problem.inputs.items()}
         self.inputs |= {name: given[slot] for name, slot in problem.scalars.items()}
         self.expected = self._evaluate(self.products)
+        factors = [x.parts["global_scale"] for x in problem.out_encodings.values() if x.format.global_scale]
+        self.global_scale = self._seen(inputs, factors[0]).astype(np.float64) if factors else 1.0
 
     def judge(self, outputs: View) -> Verdict:
         with np.errstate(all="ignore"):
@@ -43,6 +51,10 @@ class Reference:
     def _judge(self, name: str, reduction: str | None, outputs: View) -> Verdict:
         output, is_plain = self.problem.outputs[name], len(self.problem.graph.nodes) == 1
         element, actual = output.array.dtype, self._seen(outputs, output)
+        if encoding := self.problem.out_encodings.get(name):  # only what its format does not account for is an error
+            exact, stored = self.expected[name], self._operand(outputs, output, self.rows, encoding) * self.global_scale
+            allowed = quantized.rounding(encoding.format, exact, self.global_scale)
+            element, actual = f32, stored - np.clip(stored - exact, -allowed, allowed)
         down, across, *between = output.array.strides
         axes = tuple(axis for axis, moves in enumerate((any(between), down, across)) if not moves)
 
@@ -56,6 +68,8 @@ class Reference:
         )
         if element.is_integer:
             expected = np.clip(expected, np.iinfo(element.numpy).min, np.iinfo(element.numpy).max)
+        elif element in FP8:
+            expected = np.clip(expected, -MINIFLOATS[element].largest, MINIFLOATS[element].largest)
         size, actual = reduced(self._sizes[name], bound), actual.astype(np.float64)
         difference = np.abs(actual - expected)
         relative = difference / size
@@ -76,9 +90,11 @@ class Reference:
     def _seen(self, view: View, argument: Argument) -> NDArray[Any]:
         return _by_batch(view(argument), argument.array)[:, self.rows]
 
-    def _operand(self, stored: NDArray[Any]) -> NDArray[Any]:
-        """In int4 a byte holds two neighbours along K, whose order in the sum makes no difference."""
-        is_packed = self.problem.controls.precision == "int4"
+    def _operand(self, view: View, operand: Argument, rows: Any, encoding: Encoding | None = None) -> NDArray[Any]:
+        if encoding := encoding or self.problem.encodings.get(operand.label):
+            return quantized.values(encoding, operand, lambda x: _by_batch(view(x), x.array))[:, rows]
+        # In int4 a byte holds two neighbours along K, whose order in the sum makes no difference.
+        stored, is_packed = _by_batch(view(operand), operand.array)[:, rows], self.problem.controls.precision == "int4"
         return (np.concatenate([stored << 4 >> 4, stored >> 4], -1) if is_packed else stored).astype(np.float64)
 
     def _evaluate(self, products: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
@@ -107,16 +123,16 @@ class Reference:
     @property
     def _product_error(self) -> float:
         """Tensor cores truncate as they add, so their error grows with K and not with its root."""
-        element, k = self.problem.a.array.dtype, self.problem.size[2]
-        if not element.is_float:
+        precision, k = Form.of(self.problem, None).precision, self.problem.size[2]
+        if not precision.accumulator.is_float:
             return 0.0
-        adding = (k + 64) * (2.0**-52 if element is f64 else 2.0**-24)
-        return adding + _OPERAND_ERRORS.get(self.problem.controls.precision or "", 0.0)
+        adding = (k + 64) * _STEP_ERRORS.get(precision.name, 2.0**-24)
+        return adding + _OPERAND_ERRORS.get(precision.name, 0.0)
 
     @property
     def _epilogue_error(self) -> float:
-        """Where every output has 16 bits, a function may use the hardware's approximate tanh."""
-        if all(x.array.dtype.width == 16 for x in self.problem.outputs.values()):
+        """Where every output has 16 bits or fewer, a function may use the hardware's approximate tanh."""
+        if all(x.array.dtype.width <= 16 for x in self.problem.outputs.values()):
             return 2.0**-10
         return 2.0**-40 if self.problem.a.array.dtype is f64 else 2.0**-16
 

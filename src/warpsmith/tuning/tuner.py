@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..functions import calls
+from ..functions.placeholders import arrays_in
 from ..operators import tuned
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import BY_TYPE
@@ -39,8 +40,7 @@ def tune(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> li
             "tuning needs a GPU, and these arrays are not on one; the simulator's speed says nothing of a card's. "
             "Move them to the GPU, or use `ws.warm_up`, which only compiles"
         )
-    given = (*arguments, *options.values())
-    for x in (each[0] if type(each) is list else each for each in given):
+    for x in (x for given in (*arguments, *options.values()) for x in arrays_in("", given).values()):
         if (framework := BY_TYPE[type(x)]) and is_capturing(device, framework.stream_getter(x)()):
             raise RuntimeError("tuning waits for the GPU, which a CUDA graph's capture forbids; tune before capturing")
     store.check()

@@ -37,9 +37,13 @@ class Described(NamedTuple):
     argument: Argument
     use: Use
     modes: tuple[str, ...]
-    """The size that each mode of its array has."""
+    """The size that each mode of its array runs along. A mode with no name has a stride that never changes."""
     axes: tuple[str, ...]
-    """The same, in the order that callers write them."""
+    """Those with names, in the order that callers write them."""
+    shape: Callable[[Mapping[str, Any]], tuple[Any, ...]]
+    """From the sizes, which may be symbols."""
+    note: str = ""
+    """How it is quantised, if it is."""
 
 
 class Signature(NamedTuple):
@@ -51,6 +55,8 @@ class Signature(NamedTuple):
     arrays: list[Described]
     numbers: Mapping[str, int]
     """Their slots."""
+    multiples: Mapping[str, int]
+    """What some sizes must be multiples of."""
 
 
 class Workload(Protocol):

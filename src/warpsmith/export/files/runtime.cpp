@@ -78,6 +78,11 @@ Status check_size(const char* name, i64 size, int least) {
   return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be from %d to below 2^31", name, size, least);
 }
 
+Status check_whole_bytes(const char* name, i64 size, int per_byte) {
+  if (size % per_byte == 0) return SUCCESS;
+  return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be a multiple of the %d elements in a byte", name, size, per_byte);
+}
+
 Status check_arrays(const Array* arrays, size_t count, const Call& call) {
   for (const Array* x = arrays; x < arrays + count; ++x) {
     for (int i = 0; i < rank(*x); ++i) {

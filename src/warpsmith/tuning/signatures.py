@@ -1,0 +1,73 @@
+"""A product's arrays in terms of its sizes, which is how exported functions take them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ..formats import WHOLE, Format
+from ..lang import ceil_div
+from ..operators.problem import GemmProblem
+from ..runtime.overlap import Argument
+from .workload import Described, Signature, Use
+
+_RESULT = ("m", "n", "batch"), ("batch", "m", "n")
+
+
+def signature(problem: GemmProblem, is_batched: bool) -> Signature:
+    if problem.out_encodings:
+        raise ValueError("`out_dtype` is a format, and a result with scales is not exported; name an element type")
+    arrays = list(_operand(problem, problem.a, "m"))
+    arrays += (described for x in problem.weights.values() for described in _operand(problem, x, "n"))
+    arrays += (_described(x, "input", *_RESULT) for x in {x.slot: x for x in problem.inputs.values()}.values())
+    for name, _, reduction in problem.graph.outputs:
+        arrays.append(_described(problem.outputs[name], "reduction" if reduction else "output", *_RESULT))
+    sizes = dict(zip(("m", "n", "k", "batch")[: 3 + is_batched], problem.size, strict=False))
+    per_byte = max((x.format.per_byte for x in problem.encodings.values()), default=1)
+    return Signature(sizes, ("m", "n"), arrays, problem.scalars, {"k": per_byte} if per_byte > 1 else {})
+
+
+def _operand(problem: GemmProblem, x: Argument, outer: str) -> Iterator[Described]:
+    modes, axes = (outer, "k", "batch"), ("batch", "m", "k") if outer == "m" else ("batch", "k", "n")
+    if x.label not in problem.encodings:
+        yield _described(x, "operand", modes, axes)
+        return
+    form, parts = problem.encodings[x.label]
+
+    def in_bytes(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+        return sizes[outer], sizes["k"] // form.per_byte, sizes.get("batch", 1)
+
+    yield Described(x, "operand", modes, axes, in_bytes, str(form))
+    for name, part in parts.items():
+        if name == "scale" and form.swizzled:
+            yield _swizzled(part, form, outer)
+        else:
+            block = (WHOLE, 1) if name == "group_index" else form.block
+            yield _described(part, "operand", modes, ("batch", outer, "k"), block, _note(name, form))
+
+
+def _note(part: str, form: Format) -> str:
+    if part == "zeros" and form.zeros:
+        return "element * scale + zero" if form.zeros.is_float else "(element - zero) * scale"
+    return ""
+
+
+def _described(
+    x: Argument,
+    use: Use,
+    modes: tuple[str, ...],
+    axes: tuple[str, ...],
+    block: tuple[int, int] = (1, 1),
+    note: str = "",
+) -> Described:
+    def shape(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+        extents = (1 if n == WHOLE else ceil_div(sizes[mode], n) for mode, n in zip(modes, block, strict=False))
+        return *extents, sizes.get("batch", 1)
+
+    return Described(x, use, modes, axes, shape, note)
+
+
+def _swizzled(x: Argument, form: Format, outer: str) -> Described:
+    def shape(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
+        tiles = ceil_div(sizes[outer], 128 * form.block[0]) * ceil_div(sizes["k"], 4 * form.block[1])
+        return 1, tiles * 512, sizes.get("batch", 1)
+
+    return Described(x, "operand", ("", "", "batch"), ("batch",), shape, "contiguous, in whole tiles of 128 x 4")
