@@ -47,7 +47,7 @@ def emit(kernel: ir.Kernel) -> str:
     signature = ", ".join(parameter.replace(" ", "\0") for parameter in parameters)
     page = textwrap.TextWrapper(120, subsequent_indent="    ", break_long_words=False)
     signature = page.fill(f"{symbol(kernel)}({signature}) {{").replace("\0", " ")
-    blocks_per_sm = 1 if kernel.fixes_registers else kernel.blocks_per_sm
+    blocks_per_sm = kernel.blocks_per_sm or int(kernel.fixes_registers)
     bounds = f"__launch_bounds__({kernel.threads}{f', {blocks_per_sm}' if blocks_per_sm else ''})"
     cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" * (kernel.cluster > 1)
 

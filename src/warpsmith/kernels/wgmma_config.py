@@ -49,7 +49,7 @@ class WgmmaConfig:
     staging: int = 2
     """The epilogue's buffers, for each warp. Fewer leave room for stages."""
     blocks_per_sm: int | None = None
-    """With several, each has its share of the registers and of shared memory, and its roles trade none."""
+    """With several, each has its share of the registers and of shared memory."""
     out_block: int = 0
     """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
 
@@ -100,7 +100,7 @@ class WgmmaConfig:
 
     @property
     def trades_registers(self) -> bool:
-        return self.consumers + self.converts > 1 and not self.blocks_per_sm
+        return self.consumers + self.converts > 1 or bool(self.blocks_per_sm)
 
     @property
     def converter_registers(self) -> int:
@@ -130,7 +130,7 @@ class WgmmaConfig:
         warpgroups = 1 + self.converts + self.consumers
         at_entry = REGISTER_FILE // (WARPGROUP * warpgroups * (self.blocks_per_sm or 1)) // 8 * 8
         others = self.producer_registers + self.converter_registers * self.converts
-        return min(at_entry if self.blocks_per_sm else (at_entry * warpgroups - others) // self.consumers // 8 * 8, 240)
+        return min((at_entry * warpgroups - others) // self.consumers // 8 * 8, 240)
 
     @property
     def spare_registers(self) -> int:

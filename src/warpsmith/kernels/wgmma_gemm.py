@@ -1,13 +1,11 @@
 """Hopper's GEMM: persistent and warp-specialised, with TMA feeding wgmma through a ring of stages."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, elect_one, launch, loop, role, variable, wait_for_previous_kernel, warp_index, when
-from ..parts import Accumulator, ConvertingPipeline, Pipeline, Quantized, QuantizedLoader, SideBySide, Staging
+from ..parts import Accumulator, ConvertingPipeline, Pipeline, Quantized, SideBySide, Staging
 from ..parts.epilogue import Epilogue, Graph
-from ..parts.scales import load_scales
 from .wgmma_config import WgmmaConfig
 
 
@@ -30,7 +28,6 @@ def wgmma_gemm(
 
     a_loader = config.loader(a, "m", tile_m, cluster.sharing_a())
     b_loader = SideBySide([config.loader(b, "n", tile_n, cluster.sharing_b()) for b in weights.values()])
-    scales = [x.scales for x in (a_loader, *b_loader.loaders) if isinstance(x, QuantizedLoader) and x.scales]
     width, staging = config.fragment_width(len(weights), graph), Staging(config.staging)
     epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging)
     with when(warp_index() == 1), when(elect_one()):
@@ -38,11 +35,10 @@ def wgmma_gemm(
             tensor_map.prefetch()
     team, precision = config.team(config.consumers), config.precision
     around = config.stages, (a_loader, b_loader), team.per_tile(config.consumers), cluster
-    options: dict[str, Any] = {"helped": bool(scales), "by_warp": config.mainloop.READS_STAGES}
-    conversions = config.conversions(a_loader, b_loader)
-    ring = ConvertingPipeline(*around, conversions, **options) if conversions else Pipeline(*around, **options)
+    conversions, by_warp = config.conversions(a_loader, b_loader), config.mainloop.READS_STAGES
+    ring = ConvertingPipeline(*around, conversions, by_warp) if conversions else Pipeline(*around, by_warp)
 
-    # Registers change hands by the warpgroup, so the one producer thread comes with 127 that have little else to do.
+    # Registers change hands by the warpgroup, so the one producer thread comes with 127 that only give theirs up.
     trades = config.trades_registers
     with role("producer", warps=4, registers=config.producer_registers if trades else None):
         with when(warp_index() == 1), when(elect_one()):
@@ -54,27 +50,26 @@ def wgmma_gemm(
                         loader.prefetch(tile, tile.k_begin)
                 is_first.set(False)
         with when(warp_index() == 0), when(elect_one()):
-            wait_for_previous_kernel()  # the other roles touch global memory only after a stage has filled
+            wait_for_previous_kernel()  # but for scales, the others touch global memory only after a stage has filled
             for tile in scheduler.tiles():
                 for step in loop(tile.k_begin, tile.k_end):
                     with ring.fill() as slot:
                         a_loader.issue(tile, step, slot)
                         b_loader.issue(tile, step, slot)
             ring.drain()
-        if scales:
-            with when(warp_index() > 0):
-                wait_for_previous_kernel()
-                load_scales(ring, scheduler.tiles(), scales, warp_index() - 1)
 
     if isinstance(ring, ConvertingPipeline):
         with role("converter", warps=4, registers=config.converter_registers if trades else None):
+            if config.has_scales:
+                wait_for_previous_kernel()
             for tile in scheduler.tiles():
-                for _ in loop(tile.k_begin, tile.k_end):
-                    ring.convert()
+                ring.convert(tile)
 
     with role("consumer", warps=4 * config.consumers, registers=config.consumer_registers if trades else None) as warps:
         consumer = (warp_index() - warps.start) // 4
         mainloop = config.mainloop(ring, a_loader, b_loader, team.place(consumer), config.rows, precision)
+        if config.has_scales:
+            wait_for_previous_kernel()
         with staging.held_by(warps):
             for tile in team.tiles(scheduler.tiles(), ring, consumer):
                 region = mainloop.region(tile, tile_n)

@@ -111,7 +111,7 @@ def _count_threads(tracer: Tracer) -> None:
         raise TraceError(f"{kernel.name}'s roles take {in_roles} threads of {min(kernel.threads, MAX_THREADS)}")
 
     budgets = {role: count for role, count in tracer.roles.items() if count is not None}
-    at_entry = min(REGISTER_FILE // kernel.threads // 8 * 8, 248)
+    at_entry = min(REGISTER_FILE // (kernel.threads * (kernel.blocks_per_sm or 1)) // 8 * 8, 248)
     taken = sum(WARP * len(role.warps) * (count - at_entry) for role, count in budgets.items())
     if taken > 0:
         raise TraceError(

@@ -13,7 +13,8 @@ def choice(
 ) -> Choice:
     if cluster[2:]:
         parts["scheduler"] = ClusterSplitKScheduler
-    return Choice(QuantizedConfig((m, n, k), consumers, Cluster(*cluster), **{"staging": 1} | parts), swapped)
+    parts.setdefault("staging", 1)
+    return Choice(QuantizedConfig((m, n, k), consumers, Cluster(*cluster), **parts), swapped)
 
 
 PROMOTING = (

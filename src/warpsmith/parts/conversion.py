@@ -15,6 +15,7 @@ from ..lang import (
     elect_one,
     fence_proxy_async,
     join,
+    loop,
     sync_warp,
     thread_index,
     unrolled,
@@ -26,6 +27,7 @@ from .cluster import Cluster
 from .pipeline import Loader, Pipeline, Slot, staged
 from .precision import Precision
 from .quantized_loader import WideningConversion
+from .scheduler import Tile
 
 _BYTES_IN_FLIGHT = 64
 """What a thread loads before it stores any."""
@@ -98,17 +100,22 @@ class ConvertingPipeline(Pipeline):
         consumers: int,
         cluster: Cluster,
         conversions: Sequence[Conversion | WideningConversion],
-        **options: bool,
+        by_warp: bool = False,
     ) -> None:
         self.conversions = {conversion.loader: conversion for conversion in conversions}
         self.converted = Mbarriers(stages)
         with when(thread_index() == 0):
             for stage in unrolled(stages):
                 self.converted[stage].init(4)
-        super().__init__(stages, loaders, consumers, cluster, **options)
+        super().__init__(stages, loaders, consumers, cluster, by_warp)
 
-    def convert(self) -> None:
-        """For the converter: wait for the next stage, rewrite it, and pass it on."""
+    def convert(self, tile: Tile) -> None:
+        """For the converter: wait for each of the tile's stages, rewrite it, and pass it on."""
+        first, *_ = self.conversions.values()
+        for _step in first.steps(tile) if isinstance(first, WideningConversion) else loop(tile.k_begin, tile.k_end):
+            self._convert_stage()
+
+    def _convert_stage(self) -> None:
         with super().take() as slot:
             for conversion in self.conversions.values():
                 if conversion.buffers:

@@ -1,6 +1,6 @@
 """The wgmma mainloops."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ..lang import (
     Tensor,
@@ -46,7 +46,7 @@ class WgmmaMainloop:
         """Issue the tile's steps along K, of which there must be one at least. The accumulator is ready at `finish`."""
         accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128)
         self.previous = variable(0)
-        for step in loop(tile.k_begin, tile.k_end):
+        for step in self._steps(tile):
             with self.ring.take() as slot:
                 self._multiply(accumulator, slot, keep=step > tile.k_begin)
                 # One group stays in flight to keep the tensor cores fed, so it is the previous stage that comes free.
@@ -59,6 +59,9 @@ class WgmmaMainloop:
     def finish(self) -> None:
         wgmma.wait()
         self.ring.release(self.previous)
+
+    def _steps(self, tile: Tile) -> Iterator[Value]:
+        return loop(tile.k_begin, tile.k_end)
 
     def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
         a_terms, b_terms = self._own_rows(slot), self.ring.terms(slot, self.b)

@@ -11,7 +11,6 @@ from ..lang import (
     Mbarriers,
     Tensor,
     Value,
-    elect_one,
     fence_mbarrier_init,
     lane_index,
     loop,
@@ -56,7 +55,7 @@ class Pipeline:
     """Each stage has two barriers. `full` ends a phase when the loaders' bytes have landed, and `empty` when every
     consumer warpgroup has let go: those of its partners too, since a multicast writes into their stages.
 
-    With `helped`, a warp writes to each stage as well. With `by_warp`, each consumer warp lets go for itself.
+    With `by_warp`, each consumer warp lets go for itself.
 
     Make it before the roles, as it synchronises the cluster. Each thread then has its own place in the ring.
     """
@@ -67,8 +66,6 @@ class Pipeline:
         loaders: Sequence[Loader],
         consumers: int,
         cluster: Cluster = _ALONE,
-        *,
-        helped: bool = False,
         by_warp: bool = False,
     ) -> None:
         self.stages, self.cluster, self.by_warp = stages, cluster, by_warp
@@ -77,7 +74,7 @@ class Pipeline:
         self.full, self.empty = Mbarriers(stages), Mbarriers(stages)
         with when(thread_index() == 0):
             for stage in unrolled(stages):
-                self.full[stage].init(1 + helped)
+                self.full[stage].init(1)
                 self.empty[stage].init(consumers * (4 if by_warp else 1) * cluster.partners)
             fence_mbarrier_init()
         # No thread, here or in a neighbour, may touch a barrier before it is initialised.
@@ -93,16 +90,6 @@ class Pipeline:
         slot.full.arrive_and_expect(self.stage_bytes)
         yield slot
         self.advance()
-
-    @contextmanager
-    def help_fill(self) -> Iterator[Slot]:
-        """For a whole warp: wait until this stage is free, and have the block write to it. It does not `advance`."""
-        self._wait_until_empty()
-        slot = self.slot()
-        yield slot
-        sync_warp()  # every lane's writes, before one speaks for the warp
-        with when(elect_one()):
-            slot.full.arrive()
 
     def drain(self) -> None:
         """For the producer, at its end: a block must outlive the last arrival that a neighbour sends it."""

@@ -41,7 +41,9 @@ class Quantized(Bundle):
 
     def block_of(self, index: Index, mode: int) -> Index:
         extent = self.format.block[mode]
-        return 0 if extent == WHOLE else index // extent
+        if extent == WHOLE:
+            return 0
+        return index // extent if extent & extent - 1 else index >> extent.bit_length() - 1  # no index is negative
 
     def scales_from(self, row: Index, block: Index, batch: Index) -> Tensor:
         """The scales of the matrix's `row`, from that block along K on. Swizzled ones run on to a multiple of 4."""
@@ -56,7 +58,8 @@ class Quantized(Bundle):
         if tensor is not self.scale or not self.format.swizzled:
             offset: Index = tensor.layout[:2](r, block)
             return offset
-        return (r // 128 * ceil_div(self.blocks, 4) + block // 4) * 512 + r % 32 * 16 + r // 32 % 4 * 4 + block % 4
+        tile: Index = (r >> 7) * ceil_div(self.blocks, 4) + (block >> 2)
+        return tile * 512 + (r & 31) * 16 + (r >> 5 & 3) * 4 + (block & 3)
 
     def fetch(
         self, row: Value, k: Value, batch: Index, count: int, enabled: Value | bool = True

@@ -1,17 +1,32 @@
 """The wgmma mainloops for quantised operands."""
 
+from collections.abc import Iterator
+from functools import cache
 from itertools import product
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from ..dtypes import f32
-from ..lang import Tensor, Value, Variable, join, lane_index, loop, registers, variable, warp_index, wgmma, when
+from ..lang import (
+    Tensor,
+    Value,
+    Variable,
+    join,
+    lane_index,
+    loop,
+    registers,
+    shuffle,
+    variable,
+    warp_index,
+    wgmma,
+    when,
+)
 from ..layout import Layout, size
 from .mainloop import WgmmaMainloop
 from .pipeline import Slot
-from .quantized_loader import OctetReader, QuantizedLoader
+from .quantized_loader import OctetReader, QuantizedLoader, one_ahead
 from .region import WARP_ROWS
-from .scales import StagedScales
+from .scales import Lot, ScaleStream, with_scales
 from .scheduler import Tile
 from .widening import OCTET
 
@@ -25,6 +40,7 @@ class _ReadingMainloop(WgmmaMainloop):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.own_row = self.place * self.rows + warp_index() % 4 * WARP_ROWS + lane_index() // 4
+        self.lane_rows = [slab + down for slab in range(0, self.rows, wgmma.ROWS) for down in (0, 8)]
         self.weights = [x for x in getattr(self.b, "loaders", [self.b]) if isinstance(x, QuantizedLoader)]
 
 
@@ -36,9 +52,17 @@ class WideningMainloop(_ReadingMainloop):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.reader = OctetReader(self.a, self.a, self.own_row) if isinstance(self.a, QuantizedLoader) else None
+        self.reader = None
+        if isinstance(a := self.a, QuantizedLoader):
+            self.reader = OctetReader(a, a, self.own_row, self.lane_rows, Lot.of_a_quad(self.lot(a), a.depth))
         self.k = size(self.a.layout[1]) * (self.reader.per_byte if self.reader else 1)
         self.gain = prod(x.widening.gain for x in (self.reader, *self.weights[:1]) if x and x.widening)
+
+    GRAINS = 8
+
+    def lot(self, a: QuantizedLoader) -> int:
+        """A step's worth, so that each round has four steps to arrive, unless that is too many scales to hold."""
+        return max(min(a.depth, self.GRAINS // (self.rows // wgmma.ROWS) * gcd(a.source.format.block[1], a.depth)), 64)
 
     @staticmethod
     def slice_k(k: int) -> int:
@@ -54,17 +78,20 @@ class WideningMainloop(_ReadingMainloop):
         if self.gain != 1:
             self.accumulator *= self.gain
 
+    def _steps(self, tile: Tile) -> Iterator[Value]:
+        return with_scales(tile, [self.reader.scales] if self.reader else [])
+
     def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
         if not (reader := self.reader):
             return super()._multiply(accumulator, slot, keep)
         (b,), depth = self.ring.terms(slot, self.b), self.slice_k(self.k)
         slices = list(product(range(0, self.k, depth), range(0, self.rows, wgmma.ROWS)))
         reads = (reader.read(slot, (row, row + 8), k, depth) for k, row in slices)
-        following = next(reads)
-        for i, (k, row) in enumerate(slices):
+        for i, ((k, row), octets) in enumerate(
+            zip(slices, one_ahead(reads) if self.rows == wgmma.ROWS or depth < 64 else reads, strict=True)
+        ):
             if i:
                 wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
-            octets, following = following, next(reads, following)
             pairs = reader.widening.pairs(octets, lane_index() % 4).view(
                 Layout((2, depth // OCTET), (depth // OCTET, 1))
             )
@@ -82,6 +109,22 @@ class PromotingMainloop(_ReadingMainloop):
     It goes a piece of the tile at a time, and relies on another warpgroup to keep the tensor cores busy meanwhile.
     """
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        rows, lot = [self.own_row + row for row in self.lane_rows], Lot.of_a_quad(PROMOTION_K, self.k)
+        self.row_scales = self.a.scales(rows, lot) if isinstance(self.a, QuantizedLoader) else None
+        # Columns that always share a scale. Where a lane's differ from the next lane's, each loads one in every 32.
+        self.grain = gcd(self.weights[0].source.format.block[0], self.weights[0].rows) if self.weights else 8
+        self.column_scales = [
+            scales
+            for b in self.weights
+            if (
+                scales := b.scales(range(0, b.rows, self.grain), lot)
+                if self.grain >= 8
+                else b.scales([first + lane_index() for first in range(0, b.rows, 32)], Lot(self.k))
+            )
+        ]
+
     @staticmethod
     def piece(columns: int) -> int:
         """Its width. A piece's sums must fit beside the accumulator."""
@@ -92,6 +135,9 @@ class PromotingMainloop(_ReadingMainloop):
         accumulator, width = registers(f32, self.rows * self.columns // 128, fill=0), self.piece(self.columns)
         extents, ring = (self.k // PROMOTION_K, self.rows // wgmma.ROWS, self.columns // width), self.ring
         pieces, self.previous = list(product(*map(range, extents))), variable(0)
+        streams = [x for x in (self.row_scales, *self.column_scales) if x]
+        for scales in streams:
+            scales.begin(tile)
         ring.wait_until_full()
         for step in loop(tile.k_begin, tile.k_end):
             slot, sums = ring.slot(), registers(f32, width // 2)
@@ -102,8 +148,11 @@ class PromotingMainloop(_ReadingMainloop):
                 operands = a.tile((wgmma.ROWS, PROMOTION_K), (slab, k)), b.tile((width, PROMOTION_K), (across, k))
                 wgmma.mma(sums, *operands, keep=False)
                 wgmma.commit()
-                factors = self._factors(slot.stage, k * PROMOTION_K, slab, across * width, width)
                 if i == 0:
+                    for scales in streams:
+                        scales.advance()
+                    # Ahead of a branch, or ptxas would put the wait for the MMAs above their shuffles.
+                    factors = [self._factors(piece, width) for piece in pieces]
                     with when(step > tile.k_begin):
                         ring.release(self.previous)
                 if i == len(pieces) - 1:
@@ -113,33 +162,34 @@ class PromotingMainloop(_ReadingMainloop):
                         ring.wait_until_full()
                 wgmma.wait()
                 index = slab * extents[2] + across
-                scaled = sums if factors is None else sums * factors
+                scaled = sums * factors[i] if streams else sums
                 accumulator[index * len(sums)] = accumulator.chunk(index, len(sums)) + scaled
         return accumulator
 
     def finish(self) -> None:
         self.ring.release(self.previous)
 
-    def _factors(self, stage: Value, k: int, slab: int, first: int, width: int) -> Value | None:
+    def _factors(self, piece: tuple[int, ...], width: int) -> Value | None:
         """For each of a piece's sums. Most are the same few products, which the compiler works out once."""
+        k, slab, across = piece
+
+        @cache
+        def scale(scales: ScaleStream, row: int) -> Value:
+            return scales.read(row, k * PROMOTION_K, PROMOTION_K, PROMOTION_K)[0][0]
+
+        def of_column(column: int) -> Value:
+            """Of lane 0's `column`, or of what this lane has in its place."""
+            weight, column = divmod(column, self.weights[0].rows)
+            if self.grain >= 8:
+                return scale(self.column_scales[weight], column // self.grain)
+            return shuffle(scale(self.column_scales[weight], column // 32), column % 32 + lane_index() % 4 * 2)
+
         rows = columns = None
-        if isinstance(self.a, QuantizedLoader) and (scales := self.a.scales):
-            own = (self.own_row + slab * wgmma.ROWS + down for down in (0, 8))
-            both = join(scales.read(scales.scales, stage, row, k, 1) for row in own)
-            rows = both.view(Layout((2, 2, width // 8), (0, 1, 0)))
-        if self.weights and self.weights[0].scales:
-            known: dict[tuple[StagedScales, int], Value] = {}
-            each = join(self._column(known, stage, k, first + j + c) for j in range(0, width, 8) for c in (0, 1))
+        if self.row_scales:
+            rows = join(scale(self.row_scales, 2 * slab + i) for i in (0, 1)).view(
+                Layout((2, 2, width // 8), (0, 1, 0))
+            )
+        if self.column_scales:
+            each = join(of_column(across * width + j + c) for j in range(0, width, 8) for c in (0, 1))
             columns = each.view(Layout((2, 2, width // 8), (1, 0, 2)))
         return rows if columns is None else columns if rows is None else rows * columns
-
-    def _column(self, known: dict[tuple[StagedScales, int], Value], stage: Value, k: int, column: int) -> Value:
-        """The scale of lane 0's `column`, or of what this lane has in its place."""
-        weight, column = divmod(column, self.weights[0].rows)
-        scales = self.weights[weight].scales
-        assert scales
-        is_uniform = scales.grain.rows >= 8
-        key = scales, column // scales.grain.rows * scales.grain.rows if is_uniform else column
-        if key not in known:
-            known[key] = scales.read(scales.scales, stage, key[1] + (0 if is_uniform else lane_index() % 4 * 2), k, 1)
-        return known[key]

@@ -1,145 +1,131 @@
-"""Scales that change along K. The producer's spare warps bring them into each stage, ready to multiply by.
+"""Scales that change along K. The threads that apply them load them, well ahead, straight into registers.
 
-TMA could not: scales come in any layout and type, and a step needs only a few bytes of each row.
+TMA could not: scales come in any layout and type, and a step needs only a few bytes of each row. Nor should a spare
+warp, since the four warps of an MMA keep step, and all would wait for the one that shares its scheduler.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Sequence
 from math import gcd
 from typing import Literal, NamedTuple
 
-from ..dtypes import DType, f32
-from ..formats import Format
-from ..lang import Tensor, Value, ceil_div, join, lane_index, loop, shared, variable, wgmma, when, where
+from ..dtypes import f32, u8, u16, u32
+from ..lang import Value, join, lane_index, loop, packed, registers, shuffle, variable, when, where
 from ..layout import Layout
-from .pipeline import Pipeline
 from .quantized import Quantized
 from .region import Index
 from .scheduler import Tile
 from .widening import Widening
 
-WARPS = 3
-_REGISTERS_IN_FLIGHT = 32
+QUAD = 4
 
 
-class Grain(NamedTuple):
-    """The rows of a tile, and the columns of a step, that always lie in one block."""
+class Lot(NamedTuple):
+    """The columns whose scales one thread loads and converts in each round."""
 
-    rows: int
-    k: int
+    length: int
+    first: Index = 0
+    is_shared: bool = False
 
     @classmethod
-    def of(cls, form: Format, rows: int, k: int) -> "Grain":
-        return cls(gcd(form.block[0], rows), gcd(form.block[1], k))
-
-    def stage_bytes(self, form: Format, rows: int, k: int, dtype: DType) -> int:
-        return rows // self.rows * (k // self.k) * dtype.itemsize * (2 if form.zeros else 1)
-
-
-class Fetch(NamedTuple):
-    registers: int
-    start: Callable[[], Callable[[Value], None]]
-    """It issues loads, and gives a function that stores what they bring in a stage."""
+    def of_a_quad(cls, least: int, k: int) -> "Lot":
+        """The four lanes that share a row of a fragment take a lot each, and get the others' by shuffles."""
+        length = max(least, k // QUAD)
+        return cls(length, lane_index() % QUAD * length, is_shared=True)
 
 
-class StagedScales:
-    """One operand's: for each grain a scale, and a zero if it has those. Without a `widening` they are plain f32."""
+class ScaleStream:
+    """The scales, and the zeros, of a thread's `rows` of a tile: as f32, or as a `widening` takes them."""
 
     def __init__(
-        self, source: Quantized, side: Literal["m", "n"], rows: int, k: int, stages: int, widening: Widening | None
+        self,
+        source: Quantized,
+        side: Literal["m", "n"],
+        rows: Sequence[Index],
+        k: int,
+        lot: Lot,
+        widening: Widening | None,
     ) -> None:
-        self.source, self.side, self.k, self.widening = source, side, k, widening
-        self.grain, dtype = Grain.of(source.format, rows, k), widening.scale_type if widening else f32
-        self.entries, self.count = rows // self.grain.rows, k // self.grain.k
-        self.is_regular = all(n & n - 1 == 0 for n in (*source.format.block, rows if source.format.swizzled else 1, k))
-        """Then no sum of coordinates carries, so every scale lies at a fixed distance from a lane's first."""
-        # Neighbouring rows are at most 16 bytes apart, so neither the stores nor the loads meet in a bank.
-        self.run = run = min(self.count, 16 // dtype.itemsize)
-        layout = Layout(
-            (self.entries, (run, self.count // run), stages), (run, (1, run * self.entries), self.count * self.entries)
+        self.source, self.side, self.rows, self.k, self.widening = source, side, rows, k, widening
+        self.lot, self.first, self.is_shared = lot
+        self.steps = QUAD * self.lot // k if self.is_shared else 1
+        """That one round of loads serves."""
+        self.grain = gcd(source.format.block[1], self.lot)
+        """The columns that always lie in one block."""
+        self.tensors = [x for x in (source.scale, source.zeros) if x]
+
+    def begin(self, tile: Tile) -> None:
+        first_row, batch = tile.operand(self.side)
+        self.own_rows, self.planes = [first_row + row for row in self.rows], [x.plane(batch) for x in self.tensors]
+        self.column = variable(tile.k_begin * self.k + self.first)
+        self.position = variable(self.steps - 1)
+        self.coming = [variable(stored) for stored in self._load()]
+        self.ready = [registers(held.dtype, len(held)) for held in self._converted()]
+
+    def advance(self) -> None:
+        """At the start of each step."""
+        self.position.set(self.position + 1 & self.steps - 1)
+        with when(self.steps == 1 or self.position == 0):
+            for ready, values in zip(self.ready, self._converted(), strict=True):
+                ready.set(values)
+            self.column += self.steps * self.k
+            for coming, stored in zip(self.coming, self._load(), strict=True):
+                coming.set(stored)
+
+    def read(self, row: int, k: int, length: int, each: int) -> list[Value]:
+        """For `length` columns of this step in the `row`th of `rows`: a scale for every `each`, and a zero likewise.
+
+        A 16-bit one fills both halves of a word.
+        """
+        count, wanted = (
+            self.lot // self.grain,
+            range(k % self.lot // self.grain, (k % self.lot + length - 1) // self.grain + 1),
         )
-        self.scales = shared(dtype, layout, name=source.scale.name + "_shared")
-        self.zeros = shared(dtype, layout, name=source.zeros.name + "_shared") if source.zeros else None
+        source = lane_index() // QUAD * QUAD + self.position * (self.k // self.lot) + k // self.lot
+        results = []
+        for ready in self.ready:
+            per_word = count * len(self.rows) // len(ready)
+            words = {
+                i: ready[row * count // per_word + i] for i in range(wanted[0] // per_word, wanted[-1] // per_word + 1)
+            }
+            if self.is_shared:
+                words = {i: shuffle(word, source) for i, word in words.items()}
+            values = join(
+                words[j] if ready.dtype is f32 else packed.both_halves(words[j // per_word], j % per_word)
+                for j in wanted
+            )
+            results.append(values.view(Layout((length // each // len(values), len(values)), (0, 1))))
+        return results
 
-    def read(self, buffer: Tensor, stage: Value, row: Index, k: Index, length: int) -> Value:
-        """Those for `length` columns of the step, from a multiple of that."""
-        count = ceil_div(length, self.grain.k)
-        place = row // self.grain.rows, k // self.grain.k, stage
-        return buffer.load(place, count)
+    def _load(self) -> list[Value]:
+        source, loaded = self.source, []
+        for tensor, plane in zip(self.tensors, self.planes, strict=True):
+            vector = min(tensor.vector, self.lot // self.grain) if self.grain == source.format.block[1] else 1
+            # As whole registers. Taking them apart here would wait for the loads.
+            runs, whole = [], {1: u8, 2: u16}.get(vector * tensor.dtype.itemsize, u32)
+            for row in self.own_rows:
+                blocks = where(row < source.shape[0], source.blocks, 0)
+                for k in range(0, self.lot, vector * self.grain):
+                    block = source.block_of(self.column + k, 1)
+                    line = plane.at(Layout(vector), source.place(tensor, row, block))
+                    runs.append(line.load(0, vector, block < blocks).reinterpret(whole))
+            loaded.append(join(runs))
+        return loaded
 
-    def fetches(self, tile: Tile, step: Value) -> list[Fetch]:
-        """A lane takes one row of grains in each."""
-        source, (first_row, batch) = self.source, tile.operand(self.side)
-        # Or the compiler keeps every row's address from step to step, in registers that these warps lack.
-        (own_row,) = wgmma.settled(join([first_row + lane_index() * self.grain.rows]))
-        own_block, tensors = source.block_of(step * self.k, 1), [x for x in (source.scale, source.zeros) if x]
-        vectors = [min(x.vector, self.count) if self.grain.k == source.format.block[1] else 1 for x in tensors]
-        sizes = (self.count // v * ceil_div(v * x.dtype.itemsize, 4) for x, v in zip(tensors, vectors, strict=True))
-        starts = [x.plane(batch).at(x.layout[1], source.place(x, own_row, own_block)) for x in tensors]
-        rows_left, blocks_left = source.shape[0] - own_row, source.blocks - own_block
-
-        def fetch(first: int) -> Callable[[Value], None]:
-            down, is_used = first * self.grain.rows, first + 32 <= self.entries or first + lane_index() < self.entries
-
-            def run(tensor: Tensor, start: Tensor, vector: int, k: int) -> Value:
-                if self.is_regular:
-                    along = source.block_of(k, 1)
-                    line = start.at_offset(source.place(tensor, down * source.format.swizzled, along))
-                else:
-                    along = source.block_of(step * self.k + k, 1) - own_block
-                    line = tensor.plane(batch).at(start.layout, source.place(tensor, own_row + down, own_block + along))
-                return line.load(0, vector, (down < rows_left) & (along < blocks_left) & is_used)
-
-            loaded = [
-                join(run(tensor, start, vector, k) for k in range(0, self.k, vector * self.grain.k))
-                for tensor, start, vector in zip(tensors, starts, vectors, strict=True)
-            ]
-            if not source.format.swizzled:  # from one to the next, as multiples of a stride would each be kept
-                starts[:] = (_pinned(x.at_offset(source.place(t, 32 * self.grain.rows, 0))) for t, x in zip(tensors, starts, strict=True))
-            return lambda stage: self._store(first + lane_index(), stage, is_used, *loaded)
-
-        registers = sum(sizes)
-        return [Fetch(registers, partial(fetch, first)) for first in range(0, self.entries, 32)]
-
-    def _store(
-        self, entry: Value, stage: Value, is_used: Value | bool, scale: Value, zeros: Value | None = None
-    ) -> None:
-        for j in range(0, self.count, self.run):
-            wide = scale[j : j + self.run].to(f32)
-            self.scales.store((entry, j, stage), self.widening.prepared(wide) if self.widening else wide, is_used)
-            if self.zeros and zeros is not None:
-                self.zeros.store((entry, j, stage), zeros[j : j + self.run].to(f32).to(self.zeros.dtype), is_used)
+    def _converted(self) -> list[Value]:
+        """In registers of 32 bits, none of which two rows share."""
+        scale, *zeros = (x.reinterpret(t.dtype).to(f32) for x, t in zip(self.coming, self.tensors, strict=True))
+        if not self.widening:
+            return [scale]
+        held = [self.widening.prepared(scale), *(x.to(self.widening.dtype) for x in zeros)]
+        is_paired = self.lot > self.grain
+        return [x if x.dtype is f32 else x.reinterpret(u32) if is_paired else x.reinterpret(u16).to(u32) for x in held]
 
 
-def load_scales(ring: Pipeline, tiles: Iterator[Tile], staged: Sequence[StagedScales], warp: Value) -> None:
-    """For each of the `WARPS`. They take steps in turn, so each has that many steps' time to wait for memory.
-
-    The ring needs as many stages, or a warp could wait on a phase that is two laps away.
-    """
-    turn = variable(warp)
-    for tile in tiles:
-        for step in loop(tile.k_begin, tile.k_end):
-            with when(turn == 0):
-                first, *others = _in_batches([fetch for scales in staged for fetch in scales.fetches(tile, step)])
-                stores = [fetch.start() for fetch in first]  # these need not wait for the stage
-                with ring.help_fill() as slot:
-                    for batch in (*others, []):
-                        for store in stores:
-                            store(slot.stage)
-                        stores = [fetch.start() for fetch in batch]
-            ring.advance()
-            turn.set(where(turn == 0, WARPS - 1, turn - 1))
-
-
-def _in_batches(fetches: list[Fetch]) -> list[list[Fetch]]:
-    batches: list[list[Fetch]] = [[]]
-    for fetch in fetches:
-        if batches[-1] and sum(x.registers for x in (*batches[-1], fetch)) > _REGISTERS_IN_FLIGHT:
-            batches.append([])
-        batches[-1].append(fetch)
-    return batches
-
-
-def _pinned(tensor: Tensor) -> Tensor:
-    return replace(tensor, address=wgmma.settled(join([tensor.address]))[0])
+def with_scales(tile: Tile, streams: Sequence[ScaleStream | None]) -> Iterator[Value]:
+    """A traced loop over the tile's steps. The wait for a stage that follows keeps ptxas from sinking the loads."""
+    for stream in filter(None, streams):
+        stream.begin(tile)
+    for step in loop(tile.k_begin, tile.k_end):
+        for stream in filter(None, streams):
+            stream.advance()
+        yield step

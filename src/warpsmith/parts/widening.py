@@ -6,7 +6,7 @@ they are stored, and picks its own bytes with `prmt`. That costs one instruction
 
 from typing import NamedTuple
 
-from ..dtypes import DType, bf16, e2m1, e4m3, f16, f32, u16, u32
+from ..dtypes import DType, bf16, e2m1, e4m3, f16, f32, u32
 from ..formats import FP8, MINIFLOATS, Format
 from ..lang import Value, block_count, join, narrow, packed
 from ..layout import Layout
@@ -16,7 +16,7 @@ OCTET = 8
 
 
 class Octets(NamedTuple):
-    """Runs of eight elements. `scale` and `zeros` are as `Widening.spread` gives them."""
+    """Runs of eight elements. Each has a scale and a zero: an f32, or a word with a 16-bit float twice."""
 
     words: Value
     scale: Value | None = None
@@ -50,17 +50,6 @@ class Widening:
         """What `pairs` multiplies by, for these f32 scales."""
         factor = 1.0 if self.restores else 1 / self.unit / self.gain
         return (scale if factor == 1 else scale * factor).to(self.scale_type)
-
-    @staticmethod
-    def spread(values: Value, octets: int) -> Value:
-        """One for each octet: an f32, or a word with a 16-bit float in both halves."""
-        count = len(values)
-        if count == 1 and values.dtype is not f32:
-            values = packed.both_halves(values.reinterpret(u16).to(u32), 0)
-        elif values.dtype is not f32:
-            halves = join(packed.both_halves(values.reinterpret(u32), half) for half in (0, 1))
-            values = halves.view(Layout((2, count // 2), (count // 2, 1)))
-        return values.view(Layout((octets // count, count), (0, 1)))
 
     def pairs(self, octets: Octets, q: Index) -> Value:
         """A word for each octet, with its elements 2q and 2q + 1."""
