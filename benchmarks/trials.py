@@ -1,13 +1,18 @@
-"""A short race of every configuration that could win at one shape, in bf16."""
+"""A short race of every configuration that could win at one shape."""
 
 from functools import cache, partial
+from operator import attrgetter
 
 import torch
 
+from warpsmith.dtypes import bf16
+from warpsmith.formats import FORMATS
 from warpsmith.functions import calls
 from warpsmith.functions.matmul import request
+from warpsmith.functions.placeholders import operand, packed
 from warpsmith.operators import selection
 from warpsmith.runtime import timing
+from warpsmith.runtime.cuda import gpu
 from warpsmith.tuning.bench import ScratchPool
 from warpsmith.tuning.compiling import compile_all
 
@@ -30,28 +35,33 @@ def _pools():
 
 
 _scratch = cache(ScratchPool)
+_slot = attrgetter("slot")
+DENSE = "bf16", "bf16"
 
 
-def posed(m, n, k, device):
-    """On the host the arrays are never touched, and so take no memory."""
-    a, w, out = (torch.empty(shape, dtype=torch.bfloat16, device=device) for shape in ((m, k), (n, k), (m, n)))
-    return calls.pose(*request(a, w.T, out), (None,))
+def posed(m, n, k, device, formats=DENSE):
+    """On arrays that have no memory."""
+    a_kind, b_kind = (FORMATS.get(name, bf16) for name in formats)
+    a, b = operand(a_kind, (m, k), -1, device), operand(b_kind, (k, n), -2, device, major="c")
+    return calls.pose(*request(a, b, packed(bf16, (m, n), device)), (None,))
 
 
-def trial(m, n, k):
-    """The seconds of each operator, but for those that the model puts far behind."""
-    (problem, _, card, _), (read, written) = posed(m, n, k, "cuda"), _pools()
+def trial(m, n, k, formats=DENSE, margin=1.35):
+    """The seconds of each operator, but for those that the model puts `margin` times behind."""
+    card, (read, written) = gpu(0), _pools()
+    problem = posed(m, n, k, card, formats).problem
     operators = selection.ranked(problem, card, every=True)
     expected = operators[0].seconds(problem, card)
-    operators = [operator for operator in operators if operator.seconds(problem, card) < 1.35 * expected + 2e-6]
+    operators = [operator for operator in operators if operator.seconds(problem, card) < margin * expected + 2e-6]
     compile_all(program for operator in operators for program in operator.programs(problem, card))
+    arguments = sorted((problem.a, problem.b, problem.stored, *problem.inputs.values(), *problem.parts), key=_slot)
 
     def contender(operator):
         plan = operator.plan(problem, _scratch(card), card, fresh={2})
         return partial(timing.capture, card, [lambda stream: plan(stream, addresses(), stream)])
 
     def addresses():
-        return [read.take(m * k), read.take(n * k), written.take(m * n)]
+        return [(written if x.slot == 2 else read).take(x.array.reach()[1] // 2 + 1) for x in arguments]
 
     # A large product must run long enough for the card to throttle, as it would in use.
     return timing.race(card, {x: contender(x) for x in operators}, rounds=5, window=min(100 * expected, 4e-3))

@@ -143,6 +143,12 @@ def test_tiny_and_empty(device, a, w, cc, size):
         check_product(device, operand(a, m, k), operand(w, n, k))
 
 
+def test_an_empty_k_reads_no_scale():
+    nothing, beyond = np.empty((3, 0), ws.dtypes.e4m3.numpy), np.full((3, 1), np.nan, np.float32)
+    a = ws.ScaledOperand(nothing, beyond[:, :0], (1, 1), ws.ScaleSwizzleMode.SwizzleNone)
+    assert_exact(ws.matmul(a, a.T), np.zeros((3, 3)))
+
+
 def shifted(x):
     """Off every boundary."""
     wider = np.ones((*x.shape[:-1], x.shape[-1] + 1), x.dtype)

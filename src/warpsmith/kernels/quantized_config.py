@@ -17,6 +17,7 @@ from ..parts import (
     WideningMainloop,
 )
 from ..parts.precision import Precision
+from ..parts.quantized_mainloops import PROMOTION_K
 from .wgmma_config import WgmmaConfig
 
 Formats = tuple[Format | None, Format | None]
@@ -30,18 +31,20 @@ class QuantizedConfig(WgmmaConfig):
     formats: Formats = (None, None)
 
     def fitted_to(self, precision: Precision, formats: Formats) -> Self | None:
-        """With as many stages as shared memory holds, if it can take these operands at all."""
+        """With as many stages as shared memory holds, and shorter steps if that is too few. None if it cannot be."""
         m, n, k = self.tile
         converted = 2 * n * k if precision.widens and formats[1] else 0
-        usual = WideningMainloop if precision.widens else PromotingMainloop
-        mainloop = self.mainloop if issubclass(self.mainloop, usual) else usual
+        mainloop = WideningMainloop if precision.widens else PromotingMainloop
         fitted = replace(self, precision=precision, formats=formats, mainloop=mainloop, converted_bytes=converted)
         stored = sum(rows * k * bits // 8 for rows, bits in zip((m, n), fitted.bits, strict=True))
         fitted = replace(fitted, stages=fitted._stages_of(stored + converted))
+        if fitted.stages < min(self.stages, 3):
+            shorter = replace(self, tile=(m, n, k // 2))
+            return shorter.fitted_to(precision, formats) if k > (64 if precision.widens else PROMOTION_K) else None
         # Scales for each column take as many registers again as a piece's sums.
         by_column = not precision.widens and formats[1] and formats[1].scale and formats[1].block[0] % 8
         has_room = not (by_column and fitted.accumulator_registers > 64) and not (converted and WARPGROUP % n)
-        return fitted if has_room and fitted._compiles and fitted.stages >= min(self.stages, 3) else None
+        return fitted if has_room and fitted._compiles else None
 
     def loader(self, operand: Any, side: Literal["m", "n"], rows: int, share: Share) -> TmaLoader:
         if not isinstance(operand, Quantized):

@@ -4,6 +4,7 @@ The model knows no shapes. `python -m benchmarks.calibration` fits its rates to 
 It never branches on a size, as exported code gets it by running it on symbols.
 """
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from ..kernels.wgmma_config import WgmmaConfig
@@ -119,7 +120,9 @@ def planes(config: WgmmaConfig, work: Work, sms: int) -> int:
     return maximum(minimum(room, ceil_div(work.k, config.tile[2]) // MIN_STEPS, MAX_PLANES), 1)
 
 
-def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -> float:
+def seconds(
+    config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES, model: "Callable[..., Step] | None" = None
+) -> float:
     """Tiles come in waves, and the last waves may be split along K. Memory bounds the whole."""
     if work.m * work.n * work.batches == 0:
         return 0.0
@@ -139,7 +142,8 @@ def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -
         fixed += rates.second_kernel + 4 * outputs * work.products * splits / rates.planes_of_all
 
     # A cluster must lie in one group of SMs, and large ones leave some of each group over.
-    clusters = maximum((card.sms if cluster.size <= 2 else card.sms * 10 // 11) // cluster.size, 1)
+    blocks = (card.sms if cluster.size <= 2 else card.sms * 10 // 11) * (config.blocks_per_sm or 1)
+    clusters = maximum(blocks // cluster.size, 1)
     (waves, left), share = divmod(patches, clusters), steps
     is_uneven = left > 0
     if scheduler is SplitKScheduler:
@@ -151,7 +155,8 @@ def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -
         share = maximum(ceil_div(left * steps, clusters), ceil_div(steps, MAX_SPLITS), minimum(steps, MIN_STEPS))
         share = where(is_uneven, share, steps)
 
-    step, epilogue = _Step(config, work, card, rates, patches * cluster.size * steps), _epilogue(config, work, rates)
+    step = (model or Step)(config, work, card, rates, patches * cluster.size * steps)
+    epilogue = _epilogue(config, work, rates) + step.start
     full = steps * step.time(clusters * cluster.size)
     if config.team is PingPong:
         busy = waves * (maximum(full, (full + epilogue) / 2) + rates.exposed * epilogue) + epilogue
@@ -162,7 +167,7 @@ def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -
     if issubclass(scheduler, SplitKScheduler):
         exchange = rates.flag + maximum(ceil_div(steps, share), 2) * 4 * tile_m * tile_n / rates.exchange
         busy += where(share > steps, exchange + epilogue, where(share < steps, exchange, 0.0))
-    return (fixed + _slowest(busy, moved / card.bandwidth / _EFFICIENCY, sharpness=5)) / 1e9
+    return (fixed + slowest(busy, moved / card.bandwidth / _EFFICIENCY, sharpness=5)) / 1e9
 
 
 def _patches(config: WgmmaConfig, work: Work) -> tuple[int, int]:
@@ -180,8 +185,11 @@ def _epilogue(config: WgmmaConfig, work: Work, rates: Rates) -> float:
     return float(fragments * rates.fragment + storing + gathering)
 
 
-class _Step:
+class Step:
     """One stage takes as long as the slowest of the tensor cores, shared memory, TMA, L2 and memory."""
+
+    start = 0.0
+    """What a tile's first step takes more."""
 
     def __init__(self, config: WgmmaConfig, work: Work, card: Card, rates: Rates, count: int) -> None:
         """`count` is how many there are, in all blocks."""
@@ -228,10 +236,10 @@ class _Step:
         crowd = busy_sms + rates.pairing * (sms - busy_sms) * (2 * busy_sms > sms)
         from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / _EFFICIENCY + self.stalled
         computing = self.multiplying + throttled + self.converting
-        return _slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
+        return slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
 
 
-def _slowest(*times: float, sharpness: int) -> float:
+def slowest(*times: float, sharpness: int) -> float:
     """A rounded maximum: two limits that are close hold each other up."""
     rounded: float = sum([time**sharpness for time in times]) ** (1 / sharpness)
     return rounded

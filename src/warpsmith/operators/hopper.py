@@ -18,7 +18,7 @@ from ..parts import ParallelSplitKScheduler, SplitKScheduler
 from ..parts.conversion import written_terms
 from ..parts.precision import F32, F64, TF32
 from ..runtime.program import Array
-from . import cost, menu, quantized_menu
+from . import cost, menu, quantized_cost, quantized_menu
 from .arguments import GemmArguments
 from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .forms import Form
@@ -57,11 +57,12 @@ class WgmmaGemm(BuiltinGemm):
         if cc not in (None, SM90A.cc) or form.precision in (F32, F64) or not is_regular:
             return []
         converts = any(written_terms(form.precision, form.a_dtype, k_major) for k_major in _k_major(form))
-        choices = quantized_menu.choices(form, every) if form.is_quantized else menu.choices(converts, every)
+        choices = quantized_menu.choices(form) if form.is_quantized else menu.choices(converts, every)
         if form.out_block:  # a block must lie along the rows that warps hold, and be summed in one kernel
             choices += quantized_menu.wide(form) * form.is_quantized * (form.out_block > 64)
             choices = tuple(x for x in choices if not (x.swapped or x.config.scheduler is ParallelSplitKScheduler))
-        return [operator for choice in dict.fromkeys(choices) if (operator := _operator(choice, form, epilogue))]
+        operators = filter(None, (_operator(choice, form, epilogue) for choice in choices))
+        return list({x.metadata.operator_name: x for x in operators}.values())  # fitting may make two alike
 
     def objection(self, problem: GemmProblem) -> str | None:
         if not self.design.choice.suits(len(problem.weights)):
@@ -94,7 +95,9 @@ class WgmmaGemm(BuiltinGemm):
         return not (config.converts or config.mainloop.CONVERTS_A or config.precision.widens)
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
-        return cost.seconds(self.design.choice.config, self.work(problem), card)
+        model = quantized_cost if self.design.form.is_quantized else cost
+        seconds: float = model.seconds(self.design.choice.config, self.work(problem), card)
+        return seconds
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int) -> GemmLaunches:
         config, work, (problem, modes) = self.design.choice.config, self.work(problem), self._arrange(problem)
@@ -103,7 +106,7 @@ class WgmmaGemm(BuiltinGemm):
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(wgmma_gemm, cost.planes(config, work, sms))
         elif issubclass(config.scheduler, SplitKScheduler):
-            blocks = maximum(sms, config.cluster.size)
+            blocks = maximum(sms * (config.blocks_per_sm or 1), config.cluster.size)
             launches.multiply(wgmma_gemm, launches.exchange(config.accumulator_registers, 4 * config.consumers, blocks))
         else:
             launches.multiply(wgmma_gemm, {})

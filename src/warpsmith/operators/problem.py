@@ -105,8 +105,10 @@ class GemmProblem:
         """From quantised operands as elements to their bytes, with the scales that can wait in the epilogue."""
         inputs, factors = dict(self.inputs), {}
         for label, encoding in encodings.items():
-            factors[label] = [encoding.parts[name].label for name in encoding.factors]
-            for part in (encoding.parts[name] for name in encoding.factors):
+            # An empty K has no blocks, and so no scales.
+            present = [part for name in encoding.factors if (part := encoding.parts[name]).array.shape[1] != 0]
+            factors[label] = [part.label for part in present]
+            for part in present:
                 (rows, _, *batch), (down, _, *between) = part.array.shape, part.array.strides
                 along = (down * (rows != 1), 0)[:: 1 if label == self.a.label else -1]
                 array = part.array._replace(shape=(*self.size[:2], *batch), strides=(*along, *between))

@@ -17,29 +17,62 @@ def choice(
     return Choice(QuantizedConfig((m, n, k), consumers, Cluster(*cluster), **parts), swapped)
 
 
+def _narrow(n: int, k: int, splits: int = 1, **parts: Any) -> Choice:
+    """Two blocks to an SM, as widening needs several warps on each scheduler to hide its latency."""
+    return choice(64, n, k, 1, (1, 1, splits) if splits > 1 else (), blocks_per_sm=2, staging=0, **parts)
+
+
 PROMOTING = (
-    choice(256, 128, 128, 2, (1, 2)),
-    choice(128, 128, 128, 2, (2, 1), scheduler=SplitKScheduler),
+    choice(128, 256, 128, 2, (2, 1)),
+    choice(128, 256, 128, 2, (2, 1), scheduler=SplitKScheduler),
+    choice(128, 192, 128, 2),
+    choice(128, 128, 128, 2),
+    choice(128, 128, 128, 2, scheduler=SplitKScheduler),
+    choice(128, 64, 256, 2),
+    choice(128, 64, 128, 2, (1, 1, 2)),
     choice(64, 64, 256, 1),
+    choice(64, 64, 256, 1, (1, 1, 2)),
+    choice(64, 32, 256, 1),
+    choice(64, 16, 256, 1, swapped=True),
     choice(64, 16, 256, 1, (1, 1, 2), swapped=True),
 )
 """For fp8 by fp8."""
 
 ONE_WIDENED = (
     choice(128, 256, 64, 2, (2, 1)),
+    choice(128, 256, 64, 2, scheduler=SplitKScheduler),
+    choice(128, 256, 64, 2, (2, 1), scheduler=StreamKScheduler),
+    choice(128, 192, 64, 2),
     choice(128, 128, 128, 2),
+    choice(128, 128, 128, 2, scheduler=SplitKScheduler),
+    choice(64, 128, 128, 1),
+    choice(128, 64, 256, 2),
     choice(128, 64, 128, 2, (1, 1, 2)),
-    choice(128, 16, 256, 2, (1, 1, 2)),
-    choice(128, 16, 256, 2, scheduler=StreamKScheduler),
+    choice(128, 64, 128, 2, scheduler=SplitKScheduler),
+    _narrow(64, 128),
+    _narrow(64, 128, splits=2),
+    _narrow(32, 256),
+    _narrow(32, 256, splits=2),
+    _narrow(32, 256, splits=4),
+    _narrow(16, 512),
+    _narrow(16, 512, splits=2),
+    _narrow(16, 256, splits=4),
+    _narrow(16, 256, scheduler=SplitKScheduler),
 )
 """The quantised operand takes the tile's first side, and goes through registers."""
 
 BOTH_WIDENED = (
-    choice(256, 128, 64, 2),
+    choice(256, 128, 128, 2),
+    choice(128, 128, 128, 2),
+    choice(128, 128, 128, 2, swapped=True, scheduler=SplitKScheduler),
+    choice(128, 64, 128, 2, swapped=True),
+    choice(128, 64, 128, 2, (1, 1, 2), swapped=True),
+    choice(128, 16, 256, 2, swapped=True),
     choice(128, 16, 256, 2, (1, 1, 2), swapped=True),
+    choice(64, 16, 256, 1, (1, 1, 2), swapped=True),
 )
 
-CONVERTING = (choice(128, 128, 64, 2),)
+CONVERTING = (choice(256, 128, 64, 2), choice(64, 128, 128, 1), choice(64, 64, 128, 1))
 """For quantised weights that cannot change sides with a 16-bit A, as in gating."""
 
 
@@ -49,7 +82,7 @@ def wide(form: Form) -> tuple[Choice, ...]:
     return (choice(64, 256, 64, 1) if has_converter else choice(128, 256, 64 if form.precision.widens else 128, 2),)
 
 
-def choices(form: Form, every: bool) -> tuple[Choice, ...]:
+def choices(form: Form) -> tuple[Choice, ...]:
     a, b = form.formats
     if not form.precision.widens:
         return PROMOTING

@@ -25,8 +25,9 @@ def ranked(problem: GemmProblem, device: Device, every: bool = False) -> list[Bu
     if not (operators := next(filter(None, offers), None)):
         raise ValueError(f"no kernel for {device.arch.name} takes {form}; quantised operands need sm_80 or newer")
     if problem.controls.batch_invariant:
-        # Only wgmma's plain mainloop adds up in the same order under every tile, and a reduction never does.
-        is_plain = isinstance(operators[0], WgmmaGemm) and not (form.precision.promotes or form.is_quantized)
+        # Only wgmma adds up in the same order under every tile, and not where it promotes once in each step of any
+        # length. A reduction never does.
+        is_plain = isinstance(operators[0], WgmmaGemm) and (form.is_quantized or not form.precision.promotes)
         if not is_plain or any(output.reduction for output in problem.graph.outputs):
             return operators[:1]
     return sorted(operators, key=lambda operator: operator.seconds(problem, device))

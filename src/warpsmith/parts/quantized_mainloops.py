@@ -32,6 +32,7 @@ from .widening import OCTET
 
 PROMOTION_K = 128
 """How much of K fp8 tensor cores may sum. They keep about 14 bits."""
+_SCALES_HELD = 16
 
 
 class _ReadingMainloop(WgmmaMainloop):
@@ -54,20 +55,14 @@ class WideningMainloop(_ReadingMainloop):
         super().__init__(*arguments)
         self.reader = None
         if isinstance(a := self.a, QuantizedLoader):
-            self.reader = OctetReader(a, a, self.own_row, self.lane_rows, Lot.of_a_quad(self.lot(a), a.depth))
+            self.reader = OctetReader(a, a, self.own_row, self.lane_rows, self._lot(a))
         self.k = size(self.a.layout[1]) * (self.reader.per_byte if self.reader else 1)
         self.gain = prod(x.widening.gain for x in (self.reader, *self.weights[:1]) if x and x.widening)
 
-    GRAINS = 8
-
-    def lot(self, a: QuantizedLoader) -> int:
+    def _lot(self, a: QuantizedLoader) -> Lot:
         """A step's worth, so that each round has four steps to arrive, unless that is too many scales to hold."""
-        return max(min(a.depth, self.GRAINS // (self.rows // wgmma.ROWS) * gcd(a.source.format.block[1], a.depth)), 64)
-
-    @staticmethod
-    def slice_k(k: int) -> int:
-        """A step has two slices at least, so that one's registers can be filled while the other's are in use."""
-        return min(k // 2, 64)
+        most = _SCALES_HELD // len(self.lane_rows) * gcd(a.source.format.block[1], a.depth)
+        return Lot.of_a_quad(max(min(a.depth, most), 64), a.depth)
 
     def start(self, tile: Tile) -> Variable:
         self.accumulator = super().start(tile)
@@ -84,12 +79,11 @@ class WideningMainloop(_ReadingMainloop):
     def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
         if not (reader := self.reader):
             return super()._multiply(accumulator, slot, keep)
-        (b,), depth = self.ring.terms(slot, self.b), self.slice_k(self.k)
+        # A step has two slices at least, so that one's registers can be filled while the other's are in use.
+        (b,), depth = self.ring.terms(slot, self.b), 64 if self.rows == wgmma.ROWS and self.k > 64 else 32
         slices = list(product(range(0, self.k, depth), range(0, self.rows, wgmma.ROWS)))
         reads = (reader.read(slot, (row, row + 8), k, depth) for k, row in slices)
-        for i, ((k, row), octets) in enumerate(
-            zip(slices, one_ahead(reads) if self.rows == wgmma.ROWS or depth < 64 else reads, strict=True)
-        ):
+        for i, ((k, row), octets) in enumerate(zip(slices, one_ahead(reads), strict=True)):
             if i:
                 wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
             pairs = reader.widening.pairs(octets, lane_index() % 4).view(
