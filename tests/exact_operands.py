@@ -34,7 +34,7 @@ MORE_FORMATS = {
 
 def operand(kind, *shape, seed=0):
     """(..., rows, K): an array of a type, or a ScaledOperand of a format. Rows are padded to be aligned."""
-    if (form := (FORMATS | MORE_FORMATS).get(kind)) is None:
+    if not isinstance(form := (FORMATS | MORE_FORMATS).get(kind, kind), Format):
         return laid_out(integers(*shape, dtype=t.dtype(kind).numpy, seed=seed), fill=1)
     (*batch, rows, k), random, element = shape, np.random.default_rng([seed, *shape]), form.element
     if element in (t.e4m3, t.e5m2, t.e3m2):

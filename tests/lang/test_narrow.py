@@ -68,6 +68,12 @@ def test_nan_stays_where_the_type_has_one(device, element):
     np.testing.assert_array_equal(out.view(element.numpy).astype(float), np.nan if element in FP8 else 0)
 
 
+def test_e8m0_takes_the_nearest_power_of_two(device):
+    x = np.float32([1, 1.49, 1.5, -4, 0, 2.0**-126, np.inf, np.nan])
+    _, out = run(device, encode, x, np.zeros(8, np.uint8), element=t.e8m0)
+    assert out.tolist() == [127, 127, 128, 129, 0, 1, 254, 255]
+
+
 @pytest.mark.parametrize("count", [1, 4])
 @pytest.mark.parametrize("element", FP8)
 def test_fp8_converts_like_any_type(device, element, count):

@@ -95,17 +95,19 @@ def test_filters(printed):
 
 @pytest.mark.parametrize("dtype", CUDA_TYPES, ids=lambda dtype: dtype.name)
 def test_every_register_type(printed, dtype):
-    if dtype.is_float:
+    if dtype in (dtypes.e4m3, dtypes.e8m0):
+        numbers = [0.5, np.nan, 256.0]
+    elif dtype.is_float:
         numbers = [-1.5, np.inf, np.nan, -0.0, 2048.0]
     else:
         numbers = [True, False, True] if dtype is dtypes.boolean else [(i := np.iinfo(dtype.numpy)).min, i.max, 5]
 
     def body(x):
         values = lang.join(lang.constant(number, dtype) for number in numbers)
-        print(thread_index() == 1, values[0], values, (thread_index() * 3).to(dtype), thread=1)
+        print(thread_index() == 1, values[0], values, (thread_index() * 4).to(dtype), thread=1)
 
-    three = 3.0 if dtype.is_float else True if dtype is dtypes.boolean else 3
-    assert printed(body) == [f"[block 0, thread 1] True {numbers[0]} {numbers} {three}"]
+    four = 4.0 if dtype.is_float else True if dtype is dtypes.boolean else 4
+    assert printed(body) == [f"[block 0, thread 1] True {numbers[0]} {numbers} {four}"]
 
 
 def test_python_values_containers_and_formats(printed):

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import warpsmith as ops
+from tests.exact_operands import operand, put, values
 from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product
 from warpsmith.arch import SM90A
 from warpsmith.operators import builtin, hopper, menu
@@ -71,7 +72,19 @@ def is_as_its_metadata_says(device, op):
 @pytest.mark.parametrize("share", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 5))])
 def test_metadata_is_true(device, share):
     for op in ops.get_operators(providers="warpsmith")[share::401]:
-        is_as_its_metadata_says(device, op)
+        if op.metadata.design.form.has_layouts:
+            is_as_its_metadata_says(device, op)
+
+
+@pytest.mark.parametrize("share", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 4))])
+def test_listed_quantised_operators_run_what_they_claim(device, share):
+    listed = ops.get_operators(None, lambda metadata: not metadata.design.form.has_layouts, "90a", "warpsmith")
+    for op in listed[5 * share + 11 :: 97]:
+        form = op.metadata.design.form
+        a, w, out = operand(form.a_kind, 9, 160), operand(form.b_kind, 24, 160), np.zeros((9, 24), form.out_kind.numpy)
+        controls, placed = ops.GemmControls(precision=form.precision.name), device.put(out)
+        op.run(ops.GemmArguments(put(device, a), put(device, w).T, placed, "f32", performance=controls))
+        assert_exact(device.get(placed), values(a) @ values(w).T)
 
 
 def test_operators_are_few_small_unique_values():

@@ -5,7 +5,7 @@ from ..dtypes import DType, e4m3, e5m2, e8m0, f16, f32, i32, u8, u16, u32
 from ..formats import FP8, MINIFLOATS
 from ..layout import Layout
 from . import math
-from .tracer import current, error
+from .tracer import current
 from .values import Value, compute, join, maximum, minimum, where
 
 __all__ = ["decode", "encode", "fp8_pairs", "pack", "unpack"]
@@ -32,14 +32,14 @@ def decode(codes: Value, element: DType) -> Value:
 
 def encode(values: Value, element: DType) -> Value:
     """The codes nearest to these f32, with ties to even. They saturate, and a NaN is 0 in a type that has none."""
+    if element is e8m0:  # it has no sign and no fraction, so a tie goes up
+        return where(values == values, minimum(abs(values).reinterpret(u32) + (1 << 22) >> 23, 254), 255)
     if element not in FP8:
         values = where(values == values, values, 0.0)
     if element.is_integer:
         lowest = -(1 << element.width - 1) * (element.kind == "signed")
         nearest = math.rint(minimum(maximum(values, lowest), lowest + (1 << element.width) - 1))
         return nearest.to(i32).to(u32) & (1 << element.width) - 1
-    if element not in MINIFLOATS:
-        raise error(f"{element.name} has no nearest value to round to; work out its exponent and `reinterpret` a u8")
     fraction_bits, bias, largest = MINIFLOATS[element]
     magnitude, least = minimum(abs(values), largest), 128 - bias << 23
     exponent = maximum(magnitude.reinterpret(u32) & 0xFF << 23, least)
