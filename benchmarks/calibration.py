@@ -53,7 +53,7 @@ def fit(shapes, model):
             [(error - 0.7 * common[shape]) * np.maximum(weight, (error < 0) / 2), (logs - start) / 10]
         )
 
-    return model.Rates(*np.exp(least_squares(residuals, start, loss="soft_l1", f_scale=0.04, max_nfev=10).x).tolist())
+    return model.Rates(*np.exp(least_squares(residuals, start, loss="soft_l1", f_scale=0.04, max_nfev=25).x).tolist())
 
 
 def gap(shapes, model, rates):

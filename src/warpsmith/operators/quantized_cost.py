@@ -1,11 +1,16 @@
-"""How long a configuration that widens or promotes should take. Waves, splits and memory are as in `cost`."""
+"""How long a configuration that widens or promotes should take. Waves, splits and memory are as in `cost`.
+
+`python -m benchmarks.calibration` fits its rates to timings on random sizes.
+"""
 
 from functools import partial
+from math import prod
 from typing import NamedTuple
 
 from ..dtypes import e4m3
 from ..formats import FP8, Format
 from ..kernels.quantized_config import QuantizedConfig
+from ..lang import ceil_div
 from ..parts.quantized_mainloops import PROMOTION_K
 from . import cost
 from .cost import Card, Work
@@ -15,24 +20,30 @@ from .symbols import minimum, where
 class Rates(NamedTuple):
     """In nanoseconds. Instructions are those of one warp, and an SM's four schedulers work side by side."""
 
-    issue: float = 0.8
+    issue: float = 1.09
     """Of an instruction, where other warps hide its latency."""
-    alone: float = 1.3
+    alone: float = 1.12
     """Where none does."""
-    mma: float = 8.0
+    mma: float = 5.84
     """What an MMA that reads registers takes from its scheduler."""
-    blocked: float = 0.6
-    """The share of its own MMAs' time for which a warp can widen nothing."""
-    step: float = 100.0
-    promotion: float = 0.9
-    piece: float = 60.0
-    converter: float = 2.0
-    tensor: float = 1.0
+    blocked: float = 2.12
+    """How long its own MMAs keep a warp from widening, against their time at full rate."""
+    step: float = 124.0
+    promotion: float = 1.18
+    piece: float = 76.8
+    converter: float = 1.93
+    tensor: float = 0.812
     """Against a dense kernel's time."""
-    memory: float = 1.0
-    latency: float = 700.0
-    tile: float = 500.0
+    memory: float = 1.03
+    latency: float = 1790.0
+    tile: float = 305.0
     """For a tile's first scales."""
+    handover: float = 51.9
+    """More for each tile that a cluster splits, as its blocks fall out of step."""
+    throttle: float = 0.47
+    """How much longer an MMA takes when every SM is multiplying."""
+    scales: float = 1.28
+    """What a byte of scales costs, in bytes of elements. They come a sector at a time."""
 
 
 RATES = Rates()
@@ -55,13 +66,22 @@ def _instructions(form: Format | None) -> float:
     return 5.8 if form.scale in (None, e4m3) else 6.5
 
 
+def _scale_share(form: Format | None) -> float:
+    """Bytes of scales for each byte of elements."""
+    return form.scale.width / (form.bits * prod(form.block)) if form and form.scale and all(form.block) else 0.0
+
+
 class _Step(cost.Step):
     def __init__(
         self, own: Rates, config: QuantizedConfig, work: Work, card: Card, rates: cost.Rates, count: int
     ) -> None:
         super().__init__(config, work, card, rates, count)
-        self.own, self.config, (_, n, k) = own, config, config.tile
-        self.start = own.tile * config.has_scales
+        self.own, self.config, (m, n, k) = own, config, config.tile
+        self.start = own.tile * config.has_scales + own.handover * (config.cluster.k > 1)
+        self.fresh *= 1 + own.scales * max(map(_scale_share, config.formats))
+        # Once there are more blocks than SMs, even those of a thin last wave tend to be neighbours.
+        blocks = ceil_div(work.m, m) * ceil_div(work.n, n) * work.batches * config.cluster.k
+        self.together = where(blocks > card.sms, config.blocks_per_sm, 1) if config.blocks_per_sm else 1
         share = self.multiplying / config.consumers
         if config.precision.widens:
             a, b = (rows * k / 256 * _instructions(x) for rows, x in zip((config.rows, n), config.formats, strict=True))
@@ -72,15 +92,14 @@ class _Step(cost.Step):
             additions = config.accumulator_registers * k // PROMOTION_K * (1.5 if config.has_scales else 1)
             self.scheduling = config.consumers * additions * own.issue
             self.serial = (
-                share + additions * own.promotion + config.rows // 64 * -(-n // 128) * k // PROMOTION_K * own.piece
+                share + additions * own.promotion + config.rows // 64 * ceil_div(n, 128) * k // PROMOTION_K * own.piece
             )
 
     def time(self, busy: float, missed: float = 0.0) -> float:
-        own, sms = self.own, self.card.sms
-        together = where(busy > sms, 2, 1) if self.config.blocks_per_sm else 1
+        own, sms, together = self.own, self.card.sms, self.together
         load = minimum(busy / (sms * together), 1.0)
-        tensor = own.tensor * self.multiplying * (1 + self.rates.throttle * load * self.useful)
+        tensor = own.tensor * self.multiplying * (1 + own.throttle * load * self.useful)
         from_memory = own.memory * (self.fresh + missed * self.fetched) * busy / self.card.bandwidth
         shared = (together * x for x in (tensor, self.scheduling, self.issuing))
         from_l2, waiting = self.fetched * busy / self.rates.l2_of_all, own.latency / (self.config.stages - 1)
-        return cost.slowest(*shared, self.serial, from_l2, from_memory, waiting, sharpness=4)
+        return cost.slowest(*shared, self.serial, from_l2, from_memory, waiting, sharpness=6)

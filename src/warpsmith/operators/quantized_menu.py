@@ -17,14 +17,15 @@ def choice(
     return Choice(QuantizedConfig((m, n, k), consumers, Cluster(*cluster), **parts), swapped)
 
 
-def _narrow(n: int, k: int, splits: int = 1, **parts: Any) -> Choice:
+def _narrow(n: int, k: int, splits: int = 1) -> Choice:
     """Two blocks to an SM, as widening needs several warps on each scheduler to hide its latency."""
-    return choice(64, n, k, 1, (1, 1, splits) if splits > 1 else (), blocks_per_sm=2, staging=0, **parts)
+    return choice(64, n, k, 1, (1, 1, splits) if splits > 1 else (), blocks_per_sm=2, staging=0)
 
 
 PROMOTING = (
     choice(128, 256, 128, 2, (2, 1)),
     choice(128, 256, 128, 2, (2, 1), scheduler=SplitKScheduler),
+    choice(128, 256, 128, 2, (2, 1), scheduler=StreamKScheduler),
     choice(128, 192, 128, 2),
     choice(128, 128, 128, 2),
     choice(128, 128, 128, 2, scheduler=SplitKScheduler),
@@ -32,7 +33,6 @@ PROMOTING = (
     choice(128, 64, 128, 2, (1, 1, 2)),
     choice(64, 64, 256, 1),
     choice(64, 64, 256, 1, (1, 1, 2)),
-    choice(64, 32, 256, 1),
     choice(64, 16, 256, 1, swapped=True),
     choice(64, 16, 256, 1, (1, 1, 2), swapped=True),
 )
@@ -45,19 +45,15 @@ ONE_WIDENED = (
     choice(128, 192, 64, 2),
     choice(128, 128, 128, 2),
     choice(128, 128, 128, 2, scheduler=SplitKScheduler),
-    choice(64, 128, 128, 1),
     choice(128, 64, 256, 2),
     choice(128, 64, 128, 2, (1, 1, 2)),
     choice(128, 64, 128, 2, scheduler=SplitKScheduler),
-    _narrow(64, 128),
-    _narrow(64, 128, splits=2),
     _narrow(32, 256),
     _narrow(32, 256, splits=2),
     _narrow(32, 256, splits=4),
     _narrow(16, 512),
     _narrow(16, 512, splits=2),
     _narrow(16, 256, splits=4),
-    _narrow(16, 256, scheduler=SplitKScheduler),
 )
 """The quantised operand takes the tile's first side, and goes through registers."""
 
