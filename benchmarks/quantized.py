@@ -86,6 +86,7 @@ SUITES = {
         QuantizedCase((4096, 14336, 4096), "fp8_1x128", "fp8_128x128", quantizes=True),
         *(QuantizedCase(CUBE, both, both) for both in ("mxfp4", "mxfp6", "mxfp8", "int8_row")),
         *(QuantizedCase((16, 8192, 8192), "bf16", b) for b in ("mxfp4", "mxfp8", "int8_row", "fp8_128x128")),
+        *(QuantizedCase((m, 8192, 8192), "fp8_row", "int4_g128") for m in (16, 4096)),
     ],
     "fp8-fast": [
         QuantizedCase(shape, "fp8_row", "fp8_row", partial(scaled_mm, fast=True), "fp8_fast") for shape in FP8_SHAPES

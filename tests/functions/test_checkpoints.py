@@ -5,7 +5,7 @@ import pytest
 
 import warpsmith as ws
 from tests.quantized import e4m3
-from tests.support import bf16, f16, f32
+from tests.support import assert_exact, bf16, f16, f32, integers, product
 from warpsmith import checkpoints
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -67,6 +67,14 @@ def test_gptq(device, bits, groups):
     expected, tensors = gptq_layer(bits, GROUPS[groups])
     weight, shared = read(device, checkpoints.gptq, expected, **tensors, g_idx=GROUPS[groups].astype(np.int32))
     assert weight.arrays().keys() & {"order", "group_index"} == TABLES[groups] and shared == {"scales"}
+
+
+@pytest.mark.parametrize("groups", GROUPS)
+def test_what_is_read_multiplies_as_it_is(device, groups):
+    expected, tensors = gptq_layer(groups=GROUPS[groups])
+    weight = checkpoints.gptq(**stored(device, tensors | {"g_idx": GROUPS[groups].astype(np.int32)}))
+    x = integers(5, K, dtype=f16)
+    assert_exact(device.get(ws.matmul(device.put(x), weight.T, out_dtype="f32")), product(x, expected.T))
 
 
 def test_gptq_v2_without_a_g_idx(device):

@@ -180,7 +180,7 @@ def prefetch_l2(tensor: Tensor, coordinate: Any) -> None:
 
 
 def stmatrix(tensor: Tensor, row: Any, values: Value, *, transpose: bool = False) -> None:
-    """Store four 8 x 8 matrices, or their transposes. Lane 8i + r passes the coordinate where row r of the ith starts."""
+    """Store four 8 x 8 matrices, or their transposes. Lane 8i + r passes where row r of the ith is to start."""
     if tensor.space != "shared" or tensor.dtype.width != 16:
         raise error("stmatrix writes 16-bit elements to shared memory")
     call(memory.stmatrix(tensor.dtype, bool(transpose)), tensor.address_of(row), values)

@@ -46,7 +46,7 @@ class Work(NamedTuple):
     """Of A's elements and of B's, in bytes."""
     out_itemsize: int
     """Of all that the epilogue stores for one element."""
-    store: Literal["tma", "rows", "direct"]
+    store: Literal["tma", "columns", "rows", "direct"]
 
 
 class Rates(NamedTuple):
@@ -98,6 +98,8 @@ class Rates(NamedTuple):
     exchange: float = 92.4
     staggered: float = 0.1
     """The share of stream-K's loads that miss L2 when the operands are large, as its clusters are out of step."""
+    missing: float = 0.5
+    """What such a miss draws in power, against an MMA."""
     handover: float = 104.0
     mailbox: float = 45.4
 
@@ -178,9 +180,10 @@ def _patches(config: WgmmaConfig, work: Work) -> tuple[int, int]:
 def _epilogue(config: WgmmaConfig, work: Work, rates: Rates) -> float:
     (tile_m, tile_n, _), columns, others = config.tile, config.columns(work.products), config.cluster.k - 1
     width = config.fragment_widths(work.products)[0]
+    store = work.store if work.store != "columns" else "tma" if config.staging and width > 32 else "direct"
     # A narrow fragment's unaligned rows fill few whole sectors.
     rate = {"tma": rates.tma_store, "rows": rates.row_store * (width / 64) ** 0.7, "direct": rates.direct_store}
-    fragments, storing = config.rows // 64 * columns // width, work.out_itemsize * tile_m * columns / rate[work.store]
+    fragments, storing = config.rows // 64 * columns // width, work.out_itemsize * tile_m * columns / rate[store]
     gathering = rates.handover + others * 4 * tile_m * tile_n / rates.mailbox if others else 0
     return float(fragments * rates.fragment + storing + gathering)
 
@@ -235,7 +238,7 @@ class Step:
         )
         crowd = busy_sms + rates.pairing * (sms - busy_sms) * (2 * busy_sms > sms)
         from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / _EFFICIENCY + self.stalled
-        computing = self.multiplying + throttled + self.converting
+        computing = self.multiplying * (1 + rates.missing * missed) + throttled + self.converting
         return slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
 
 

@@ -86,6 +86,8 @@ class WgmmaGemm(BuiltinGemm):
         )
         by_tma, in_rows = all(1 in tma_modes(out) for out in stored), all(out.strides[1] == 1 for out in stored)
         store: Any = "tma" if by_tma else "rows" if in_rows and problem.size[1] != 1 else "direct"
+        if store == "direct" and all(0 in tma_modes(out) and out.dtype.itemsize == 2 for out in stored):
+            store = "columns"
         store = "direct" if problem.out_format else store
         return cost.Work(*problem.size, len(problem.weights), modes, (a, b), *sizes, store)
 

@@ -72,9 +72,8 @@ class Launches:
 
         program = _program(kernel, self.targets, *map(traced, arguments))
         slots = tuple(x.slot if isinstance(x, Argument) else x for x in sources)
-        self.steps.append(
-            Step(program, [x.array if isinstance(x, Argument) else 0.0 for x in sources], slots, itemgetter(*slots))
-        )
+        pick = itemgetter(*slots) if slots[1:] else lambda values: [values[slot] for slot in slots]
+        self.steps.append(Step(program, [x.array if isinstance(x, Argument) else 0.0 for x in sources], slots, pick))
 
     def scratch(self, label: str, element: DType, shape: tuple[int, ...], order: Sequence[int] = (0, 1, 2)) -> Argument:
         """A packed buffer, whose modes are laid out in `order`, fastest first."""

@@ -50,8 +50,6 @@ RATES = Rates()
 
 
 def seconds(config: QuantizedConfig, work: Work, card: Card, rates: Rates = RATES) -> float:
-    if work.store == "direct" and work.out_itemsize == 2 and config.staging and config.tile[1] > 32:
-        work = work._replace(store="tma")  # it is stored transposed
     return cost.seconds(config, work, card, cost.RATES, partial(_Step, rates))
 
 

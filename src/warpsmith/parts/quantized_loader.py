@@ -5,7 +5,7 @@ from typing import Literal
 
 from ..arch import WARPGROUP
 from ..dtypes import DType, u32
-from ..lang import Tensor, Value, join, thread_index, wgmma, when
+from ..lang import Tensor, Value, join, minimum, thread_index, wgmma, when
 from ..layout import Layout, Swizzle, size
 from .cluster import Share
 from .loaders import SideBySide, TmaLoader
@@ -25,7 +25,8 @@ class QuantizedLoader(TmaLoader):
         self, source: Quantized, side: Literal["m", "n"], rows: int, k: int, share: Share, wide: DType | None
     ) -> None:
         super().__init__(source.data, side, rows, k // source.format.per_byte, share)
-        self.source, self.depth, self.widening = source, k, Widening(source.format, wide) if wide else None
+        self.source, self.depth = source, k
+        self.widening = Widening(source.format, wide, minimum(source.shape[0], 1)) if wide else None
 
     def scales(self, rows: Sequence[Index], lot: Lot) -> ScaleStream | None:
         """For a thread that has these rows of each tile."""

@@ -33,9 +33,12 @@ from .widening import OCTET
 PROMOTION_K = 128
 """How much of K fp8 tensor cores may sum. They keep about 14 bits."""
 _SCALES_HELD = 16
+"""By a lane, in each round."""
 
 
 class _ReadingMainloop(WgmmaMainloop):
+    """Its lanes have work of their own on each stage, for the rows that their fragments hold."""
+
     READS_STAGES = True
 
     def __init__(self, *arguments: Any) -> None:
@@ -82,13 +85,12 @@ class WideningMainloop(_ReadingMainloop):
         # A step has two slices at least, so that one's registers can be filled while the other's are in use.
         (b,), depth = self.ring.terms(slot, self.b), 64 if self.rows == wgmma.ROWS and self.k > 64 else 32
         slices = list(product(range(0, self.k, depth), range(0, self.rows, wgmma.ROWS)))
+        rows_in_turn = Layout((2, depth // OCTET), (depth // OCTET, 1))
         reads = (reader.read(slot, (row, row + 8), k, depth) for k, row in slices)
         for i, ((k, row), octets) in enumerate(zip(slices, one_ahead(reads), strict=True)):
             if i:
                 wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
-            pairs = reader.widening.pairs(octets, lane_index() % 4).view(
-                Layout((2, depth // OCTET), (depth // OCTET, 1))
-            )
+            pairs = reader.widening.pairs(octets, lane_index() % 4).view(rows_in_turn)
             fragments = wgmma.settled(pairs).reinterpret(b.dtype)
             wgmma.fence()  # those registers' writes, before the MMAs read them
             b_slice = b.tile((self.columns, depth), (0, k // depth))
@@ -109,24 +111,17 @@ class PromotingMainloop(_ReadingMainloop):
         self.row_scales = self.a.scales(rows, lot) if isinstance(self.a, QuantizedLoader) else None
         # Columns that always share a scale. Where a lane's differ from the next lane's, each loads one in every 32.
         self.grain = gcd(self.weights[0].source.format.block[0], self.weights[0].rows) if self.weights else 8
-        self.column_scales = [
-            scales
-            for b in self.weights
-            if (
-                scales := b.scales(range(0, b.rows, self.grain), lot)
-                if self.grain >= 8
-                else b.scales([first + lane_index() for first in range(0, b.rows, 32)], Lot(self.k))
-            )
-        ]
+        self.column_scales = [scales for b in self.weights if (scales := self._column_scales(b, lot))]
 
-    @staticmethod
-    def piece(columns: int) -> int:
-        """Its width. A piece's sums must fit beside the accumulator."""
-        return columns if columns <= 208 else columns // 2
+    def _column_scales(self, b: QuantizedLoader, lot: Lot) -> ScaleStream | None:
+        if self.grain >= 8:
+            return b.scales(range(0, b.rows, self.grain), lot)
+        return b.scales([first + lane_index() for first in range(0, b.rows, 32)], Lot(self.k))
 
     def start(self, tile: Tile) -> Variable:
         """Stages are waited for and released under MMAs, so that only a promotion lies between two pieces."""
-        accumulator, width = registers(f32, self.rows * self.columns // 128, fill=0), self.piece(self.columns)
+        accumulator = registers(f32, self.rows * self.columns // 128, fill=0)
+        width = self.columns if self.columns <= 192 else self.columns // 2  # a piece's sums must fit beside it
         extents, ring = (self.k // PROMOTION_K, self.rows // wgmma.ROWS, self.columns // width), self.ring
         pieces, self.previous = list(product(*map(range, extents))), variable(0)
         streams = [x for x in (self.row_scales, *self.column_scales) if x]
@@ -180,9 +175,8 @@ class PromotingMainloop(_ReadingMainloop):
 
         rows = columns = None
         if self.row_scales:
-            rows = join(scale(self.row_scales, 2 * slab + i) for i in (0, 1)).view(
-                Layout((2, 2, width // 8), (0, 1, 0))
-            )
+            both = join(scale(self.row_scales, 2 * slab + i) for i in (0, 1))
+            rows = both.view(Layout((2, 2, width // 8), (0, 1, 0)))
         if self.column_scales:
             each = join(of_column(across * width + j + c) for j in range(0, width, 8) for c in (0, 1))
             columns = each.view(Layout((2, 2, width // 8), (1, 0, 2)))

@@ -9,7 +9,7 @@ from math import gcd
 from typing import Literal, NamedTuple
 
 from ..dtypes import f32, u8, u16, u32
-from ..lang import Value, join, lane_index, loop, packed, registers, shuffle, variable, when, where
+from ..lang import Value, ceil_div, join, lane_index, loop, packed, registers, shuffle, variable, when, where
 from ..layout import Layout
 from .quantized import Quantized
 from .region import Index
@@ -76,25 +76,20 @@ class ScaleStream:
 
         A 16-bit one fills both halves of a word.
         """
-        count, wanted = (
-            self.lot // self.grain,
-            range(k % self.lot // self.grain, (k % self.lot + length - 1) // self.grain + 1),
-        )
-        source = lane_index() // QUAD * QUAD + self.position * (self.k // self.lot) + k // self.lot
-        results = []
-        for ready in self.ready:
-            per_word = count * len(self.rows) // len(ready)
-            words = {
-                i: ready[row * count // per_word + i] for i in range(wanted[0] // per_word, wanted[-1] // per_word + 1)
-            }
-            if self.is_shared:
-                words = {i: shuffle(word, source) for i, word in words.items()}
-            values = join(
-                words[j] if ready.dtype is f32 else packed.both_halves(words[j // per_word], j % per_word)
-                for j in wanted
-            )
-            results.append(values.view(Layout((length // each // len(values), len(values)), (0, 1))))
-        return results
+        lot, within = divmod(k, self.lot)
+        lane = lane_index() // QUAD * QUAD + self.position * (self.k // self.lot) + lot
+        count, per_row = ceil_div(length, self.grain), self.lot // self.grain
+        first = row * per_row + within // self.grain
+
+        def spread(ready: Value) -> Value:
+            per_word = per_row * len(self.rows) // len(ready)
+            words = ready.view(Layout(ceil_div(count, per_word)), first // per_word)
+            words = shuffle(words, lane) if self.is_shared else words
+            if ready.dtype is not f32:
+                words = join(packed.both_halves(words[i // per_word], (first + i) % per_word) for i in range(count))
+            return words.view(Layout((length // each // count, count), (0, 1)))
+
+        return list(map(spread, self.ready))
 
     def _load(self) -> list[Value]:
         source, loaded = self.source, []

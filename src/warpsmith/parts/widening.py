@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..dtypes import DType, bf16, e2m1, e4m3, f16, f32, u32
 from ..formats import FP8, MINIFLOATS, Format
-from ..lang import Value, block_count, join, narrow, packed
+from ..lang import Value, join, narrow, packed
 from ..layout import Layout
 from .region import Index
 
@@ -27,8 +27,9 @@ class Widening:
     """Subnormals do much of the work. Their bits count linearly, so a small field becomes a float by masking alone, and
     is then too small by a known power of two, its `unit`. That is made good in the scale where there is room."""
 
-    def __init__(self, form: Format, dtype: DType) -> None:
-        self.format, self.element, self.dtype = form, form.element, dtype
+    def __init__(self, form: Format, dtype: DType, one: Value) -> None:
+        """`one` is a 1 that the compiler cannot see."""
+        self.format, self.element, self.dtype, self.one = form, form.element, dtype, one
         self.fraction_bits, bias = (7, 127) if dtype is bf16 else (10, 15)
         self.scale_type = f32 if self.element in FP8 else dtype
         self.gain = 1.0
@@ -86,8 +87,8 @@ class Widening:
         addend: Index = packed.pair(lowest * self.unit - base, lowest * self.unit - base / 2**up, self.dtype)
         if zeros is not None:
             addend = packed.fma(self.dtype, zeros, self._twice(-self.unit), addend)
-        else:  # an instruction holds one constant, and ptxas would load a second anew for each. This factor is 1
-            addend = block_count(2).to(u32) * addend
+        else:  # an instruction holds one constant, and ptxas would load a second anew for each use
+            addend = self.one.to(u32) * addend
         return packed.fma(self.dtype, biased, packed.pair(step, step / 2**up, self.dtype), addend)
 
     def _minifloats(self, words: Value, q: Index) -> Value:
