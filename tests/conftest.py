@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,6 +17,16 @@ def private_cache(tmp_path_factory):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())
+
+
+def pytest_runtest_teardown(item):
+    """Parallel workers share one card, and torch would keep the most that any test of each had taken."""
+    if item.get_closest_marker("gpu") and not why_no_gpu():
+        import torch
+
+        if torch.cuda.memory_reserved() > 2**30:
+            gc.collect()
+            torch.cuda.empty_cache()
 
 
 @pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -86,9 +86,11 @@ class SimulatedRig:
                 stubs = "".join(f'extern "C" const char* {name}() {{ return "{name}"; }}\n' for name in self.kernels)
                 (folder / "stubs.cpp").write_text(stubs)
                 sources = [*folder.glob("src/*.c*"), folder / "stubs.cpp", Path(__file__).with_name("fake_cuda.cpp")]
-                flags = "-std=c++17 -shared -fPIC -Wall -Wextra -Werror -Wl,-Bsymbolic -fno-gnu-unique".split()  # noqa: SIM905
+                flags = "-std=c++17 -shared -fPIC -Wall -Wextra -Werror -Wl,-Bsymbolic".split()  # noqa: SIM905
                 flags += cuda_headers(), f"-I{folder / 'include'}", "-x", "c++"
                 subprocess.run(["g++", *flags, *sources, *_shims(folder), "-o", binary], check=True)
+        symbols = subprocess.run(["nm", "-DC", binary], capture_output=True, text=True, check=True).stdout.splitlines()
+        assert not [line for line in symbols if " u ws" in line], "the loader would share these between libraries"
         self.library = Library(folder, binary)
         numbers, pointers = [ctypes.c_int] * 3, ctypes.POINTER(ctypes.c_void_p)
         self.callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_void_p, *numbers, pointers)(

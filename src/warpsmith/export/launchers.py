@@ -87,7 +87,8 @@ def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
         f'// {NOTICE}\n#pragma once\n#include "../src/runtime.h"',
         f"namespace {prefix}_detail {{",
         call(f'extern "C" void {symbol(kernel)}', types, ";"),
-        block(call(f"inline Status {name}", ["const Call& call", *map(declared, kernel.arguments)]), body),
+        # Were it only inline, two libraries in one process would share its `kernel`, which belongs to one of them.
+        block(call(f"static inline Status {name}", ["const Call& call", *map(declared, kernel.arguments)]), body),
         "}",
     ]
     return "\n\n".join(parts) + "\n"
