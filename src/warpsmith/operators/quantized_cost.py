@@ -20,29 +20,33 @@ from .symbols import minimum, where
 class Rates(NamedTuple):
     """In nanoseconds. Instructions are those of one warp, and an SM's four schedulers work side by side."""
 
-    issue: float = 1.09
+    issue: float = 0.903
     """Of an instruction, where other warps hide its latency."""
-    alone: float = 1.12
+    alone: float = 0.527
     """Where none does."""
-    mma: float = 5.84
+    mma: float = 4.53
     """What an MMA that reads registers takes from its scheduler."""
-    blocked: float = 2.12
+    blocked: float = 0.543
     """How long its own MMAs keep a warp from widening, against their time at full rate."""
-    step: float = 124.0
-    promotion: float = 1.18
-    piece: float = 76.8
-    converter: float = 1.93
-    tensor: float = 0.812
+    step: float = 306.0
+    exposed: float = 0.848
+    """What each instruction of the widening keeps the tensor cores idle."""
+    written: float = 0.000485
+    """Likewise each byte that a converter writes."""
+    promotion: float = 1.05
+    piece: float = 80.4
+    converter: float = 0.945
+    tensor: float = 1.1
     """Against a dense kernel's time."""
-    memory: float = 1.03
-    latency: float = 1790.0
-    tile: float = 305.0
+    memory: float = 0.973
+    latency: float = 1620.0
+    tile: float = 372.0
     """For a tile's first scales."""
-    handover: float = 51.9
+    handover: float = 42.5
     """More for each tile that a cluster splits, as its blocks fall out of step."""
-    throttle: float = 0.47
+    throttle: float = 0.109
     """How much longer an MMA takes when every SM is multiplying."""
-    scales: float = 1.28
+    scales: float = 1.14
     """What a byte of scales costs, in bytes of elements. They come a sector at a time."""
 
 
@@ -80,11 +84,13 @@ class _Step(cost.Step):
         # Once there are more blocks than SMs, even those of a thin last wave tend to be neighbours.
         blocks = ceil_div(work.m, m) * ceil_div(work.n, n) * work.batches * config.cluster.k
         self.together = where(blocks > card.sms, config.blocks_per_sm, 1) if config.blocks_per_sm else 1
+        self.exposed = 0.0
         share = self.multiplying / config.consumers
         if config.precision.widens:
             a, b = (rows * k / 256 * _instructions(x) for rows, x in zip((config.rows, n), config.formats, strict=True))
             mmas = config.rows // 64 * k // 16 * (a > 0)
             self.scheduling = config.consumers * (a * own.issue + mmas * own.mma) + b * own.issue
+            self.exposed = own.exposed * (config.consumers * a + b) + own.written * config.converted_bytes
             self.serial = own.step + max(a * own.alone + share * own.blocked, b * own.converter)
         else:
             additions = config.accumulator_registers * k // PROMOTION_K * (1.5 if config.has_scales else 1)
@@ -96,7 +102,8 @@ class _Step(cost.Step):
     def time(self, busy: float, missed: float = 0.0) -> float:
         own, sms, together = self.own, self.card.sms, self.together
         load = minimum(busy / (sms * together), 1.0)
-        tensor = own.tensor * self.multiplying * (1 + own.throttle * load * self.useful)
+        power = own.throttle * load * self.useful + self.rates.missing * missed
+        tensor = own.tensor * self.multiplying * (1 + power) + self.exposed
         from_memory = own.memory * (self.fresh + missed * self.fetched) * busy / self.card.bandwidth
         shared = (together * x for x in (tensor, self.scheduling, self.issuing))
         from_l2, waiting = self.fetched * busy / self.rates.l2_of_all, own.latency / (self.config.stages - 1)
