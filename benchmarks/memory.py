@@ -1,5 +1,7 @@
 """The most device memory that a call takes, besides its arguments."""
 
+import gc
+
 import torch
 
 import warpsmith as ws
@@ -13,6 +15,7 @@ _MIB = 2**20
 
 def peak(*arguments, **options):
     """Bytes. Scratch comes from torch's allocator, which counts on the host, so nothing needs to be waited for."""
+    gc.collect()  # or what it frees during the call would hide as much scratch
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     ws.matmul(*arguments, **options)

@@ -22,7 +22,7 @@ def counts(monkeypatch):
     assert seen
 
 
-@pytest.mark.parametrize("dtype", [bf16, f32])
+@pytest.mark.parametrize("dtype", [bf16, pytest.param(f32, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("axis", [0, 1, None])
 def test_rows_columns_and_the_whole(device, counts, dtype, axis):
     a, b, bias = integers(257, 16, dtype=dtype), integers(16, 264, dtype=dtype), integers(264, dtype=dtype)

@@ -23,7 +23,11 @@ def test_three_batch_strides_and_a_reduction(device):
         assert_exact(device.get(result), expected)
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(bf16, None), (f32, None), (f32, "tf32")], ids=str)
+@pytest.mark.parametrize(
+    ("dtype", "precision"),
+    [(bf16, None), *(pytest.param(f32, x, marks=pytest.mark.slow) for x in (None, "tf32"))],
+    ids=str,
+)
 def test_six_batch_axes_that_broadcast_in_turn(device, dtype, precision):
     a, b = integers(2, 1, 2, 1, 2, 1, 8, 16, dtype=dtype), integers(3, 1, 2, 1, 2, 16, 8, dtype=dtype, seed=1)
     assert_exact(device.get(ws.matmul(device.put(a), device.put(b), precision=precision)), product(a, b))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import warpsmith as ws
-from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product
+from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product, python
 
 MAJORS = list(itertools.product(("row", "column"), repeat=2))
 
@@ -101,6 +101,19 @@ VIEWS = {
 @pytest.mark.parametrize("view", VIEWS)
 def test_operands_of_any_strides(device, view):
     check(device, VIEWS[view](integers(2, 48, 48)), VIEWS[view](integers(2, 48, 48, seed=1)))
+
+
+def test_a_first_call_keeps_none_of_its_arrays():
+    code = """
+import gc, weakref, numpy as np, warpsmith as ws
+gc.disable()
+def call():
+    a = np.ones((8, 32), np.float16)
+    ws.matmul(a, ws.quantize(a, "nvfp4").T, epilogue=lambda x: (x, x.sum(0)))
+    return weakref.ref(a)
+print(call()())
+"""
+    assert python(code).stdout.strip() == "None"
 
 
 def test_negative_strides():

@@ -37,6 +37,7 @@ class Tracer:
             yield
         finally:
             _current.reset(token)
+            del self.stack  # its frames lead back to this tracer, and would keep the caller's arrays until a collection
 
     def add(self, statement: S) -> S:
         self.check_loops_ended()

@@ -25,7 +25,6 @@ def _narrow(n: int, k: int, splits: int = 1) -> Choice:
 PROMOTING = (
     choice(128, 256, 128, 2, (2, 1)),
     choice(128, 256, 128, 2, (2, 1), scheduler=SplitKScheduler),
-    choice(128, 256, 128, 2, (2, 1), scheduler=StreamKScheduler),
     choice(128, 192, 128, 2),
     choice(128, 128, 128, 2),
     choice(128, 128, 128, 2, scheduler=SplitKScheduler),
