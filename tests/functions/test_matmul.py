@@ -110,6 +110,7 @@ gc.disable()
 def call():
     a = np.ones((8, 32), np.float16)
     ws.matmul(a, ws.quantize(a, "nvfp4").T, epilogue=lambda x: (x, x.sum(0)))
+    ws.matmul(a, a.T, out_dtype="mxfp8")
     return weakref.ref(a)
 print(call()())
 """

@@ -38,7 +38,7 @@ class Blueprint(NamedTuple):
         framework = BY_TYPE[type(like)]
         assert framework
         allocators = [(name, framework.allocator(*array)) for name, array in self.arrays.items()]
-        checked = vars(ScaledOperand(like, like, **self.fields))
+        checked = vars(ScaledOperand(like, like, **self.fields)) | dict.fromkeys(self.arrays)  # `like` must not be kept
 
         def allocate(like: Any) -> ScaledOperand:
             operand = object.__new__(ScaledOperand)  # checking the fields again would cost as much as the launch
