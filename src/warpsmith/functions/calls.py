@@ -20,6 +20,7 @@ from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
 from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
+from .placeholders import arrays_in
 from .recipes import Recipe
 
 _MAX_CALLS = 4096
@@ -176,14 +177,12 @@ def _first_array(given: Any) -> Any:
 
 def _arrays_of(label: str, given: Any, may_be_scaled: bool) -> dict[str, Any]:
     """By the names that errors call them."""
-    if type(given) is not ScaledOperand:
-        return lists.entries_of(label, given)
-    if not may_be_scaled:
+    if type(given) is ScaledOperand and not may_be_scaled:
         raise TypeError(
             f"`{label}` must be an array: only the operands and the first result may be a ScaledOperand. For the "
             "others there are `ws.dequantize` and `ws.quantize`"
         )
-    return {f"{label}.{name}": x for name, x in given.arrays().items()}
+    return arrays_in(label, given)
 
 
 def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:
