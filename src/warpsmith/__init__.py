@@ -9,7 +9,22 @@ from .errors import CompileError, DeadlockError, DriverError, SimulationError, T
 from .functions import checkpoints
 from .functions.indexed import Indexed
 from .functions.runner import GemmRunner
-from .integrations.functions import dequantize, gated_matmul, grouped_matmul, matmul, moe, quantize
+from .integrations.functions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_dgrad,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    conv_wgrad,
+    dequantize,
+    gated_matmul,
+    grouped_matmul,
+    matmul,
+    moe,
+    quantize,
+)
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
 from .operators.aliases import (
@@ -111,6 +126,14 @@ __all__ = [
     "available_heuristics",
     "available_providers",
     "checkpoints",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_dgrad",
+    "conv_transpose1d",
+    "conv_transpose2d",
+    "conv_transpose3d",
+    "conv_wgrad",
     "dequantize",
     "dtypes",
     "epilogue",

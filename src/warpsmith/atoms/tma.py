@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import i32, tf32, u16, u32
+from ..dtypes import DType, i32, tf32, u16, u32
 from ..ir import Atom, Immediate, TensorMapFields
 from . import mbarrier
 from .groups import GroupsByOwner
@@ -40,12 +40,15 @@ class Box:
         if corner[0] * self.width % 16:
             raise Fault(f"a box must start a multiple of 16 bytes into its row, not at element {corner[0]}")
         addresses, inside = np.array(fields.address), np.array(True)
-        for start, count, extent, stride in zip(corner, fields.box, fields.shape, fields.byte_strides, strict=True):
-            index = start + np.arange(count)
-            addresses = np.add.outer(index * stride, addresses)
-            inside = np.logical_and.outer((index >= 0) & (index < extent), inside)
+        for index, extent, stride in zip(self._indices(corner), fields.shape, fields.byte_strides, strict=True):
+            addresses, inside = addresses + index * stride, inside & (index >= 0) & (index < extent)
         self.inside = inside.ravel()
         self.addresses = addresses.ravel()[self.inside]
+
+    def _indices(self, corner: Sequence[int]) -> list[Array]:
+        """Each element's along each axis, in arrays that broadcast together."""
+        spans = enumerate(zip(corner, self.fields.box, strict=True))
+        return [(start + np.arange(count)).reshape(-1, *[1] * axis) for axis, (start, count) in spans]
 
     def chunks(self, start: int) -> Array:
         """Where its 16-byte chunks lie in shared memory."""
@@ -60,15 +63,32 @@ class Box:
         landed()
 
 
+class Column(Box):
+    """In im2col mode: a run of pixels along the map's walk, all shifted alike. The shifts follow the corner."""
+
+    def _indices(self, corner: Sequence[int]) -> list[Array]:
+        fields, walk, rank = self.fields, self.fields.walk, len(self.fields.shape)
+        assert walk
+        (channel, *starts, image), shifts = corner[:rank], corner[rank:]
+        carry, indices = np.arange(fields.box[1])[:, None], [channel + np.arange(fields.box[0])]
+        for start, shift, extent, lower, upper, step in zip(starts, shifts, fields.shape[1:-1], *walk, strict=True):
+            stops = range(lower, extent + upper, step)
+            if start not in stops or shift >> 16 // (rank - 2):
+                raise Fault(f"an im2col load starts at {start} and is shifted by {shift}, and its walk is {stops}")
+            carry, stop = divmod(carry + stops.index(start), len(stops))
+            indices.append(lower + stop * step + shift)
+        return [*indices, image + carry]
+
+
 def _nearest_tf32(bits: Array) -> Array:
     """With ties to even."""
     rounded = bits + 0xFFF + (bits >> 13 & 1) & 0xFFFF_E000
     return np.where(np.isnan(bits.view(np.float32)), np.uint32(0x7FFF_E000), rounded)
 
 
-def _coordinates(rank: int) -> tuple[str, dict[str, Any]]:
-    names = [f"c{axis}" for axis in range(rank)]
-    return "{" + ", ".join(f"${name}" for name in names) + "}", dict.fromkeys(names, i32)
+def _coordinates(rank: int, prefix: str = "c", dtype: DType = i32) -> tuple[str, dict[str, Any]]:
+    names = [f"{prefix}{axis}" for axis in range(rank)]
+    return "{" + ", ".join(f"${name}" for name in names) + "}", dict.fromkeys(names, dtype)
 
 
 @atom("prefetch.tensormap [$map];", map=DESCRIPTOR)
@@ -93,17 +113,16 @@ def prefetch(rank: int) -> Atom:
 
 
 @cache
-def load(rank: int, multicast: bool) -> Atom:
+def load(rank: int, multicast: bool, im2col: bool = False) -> Atom:
     """With `multicast`, the box and its bytes reach the same offsets in every block whose bit is set in `blocks`."""
-    corner, coordinates = _coordinates(rank)
-    suffix, mask = (".multicast::cluster", ", $blocks") if multicast else ("", "")
-    if multicast:
-        coordinates["blocks"] = u16
+    (corner, coordinates), (shift, shifts) = _coordinates(rank), _coordinates((rank - 2) * im2col, "shift", u16)
+    coordinates |= shifts | ({"blocks": u16} if multicast else {})
 
     @atom(
-        f"cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes{suffix}"
-        f" [$destination], [$map, {corner}], [$barrier]{mask};",
-        name=f"tma_load_{rank}d" + ("_multicast" if multicast else ""),
+        f"cp.async.bulk.tensor.{rank}d.shared::cluster.global{'.im2col' * im2col}.mbarrier::complete_tx::bytes"
+        f"{'.multicast::cluster' * multicast} [$destination], [$map, {corner}], [$barrier]"
+        f"{f', {shift}' * im2col}{', $blocks' * multicast};",
+        name=f"tma_load_{rank}d{'_im2col' * im2col}{'_multicast' * multicast}",
         destination=SHARED,
         map=DESCRIPTOR,
         barrier=SHARED,
@@ -111,7 +130,8 @@ def load(rank: int, multicast: bool) -> Atom:
     )
     def load(warp: Warp, destination: Any, fields: TensorMapFields, *operands: Any) -> None:
         for lane, start, barrier, *rest in each_lane(warp, destination, *operands):
-            box, blocks = Box(fields, rest[:rank]), rest[rank] if multicast else 1 << warp.block.rank
+            blocks = rest.pop() if multicast else 1 << warp.block.rank
+            box = (Column if im2col else Box)(fields, rest)
             if not 0 < blocks < 1 << warp.cluster.size:
                 raise Fault(f"the multicast mask {blocks:#b} does not fit a cluster of {warp.cluster.size}")
             for block in (block for block in range(warp.cluster.size) if blocks >> block & 1):

@@ -4,12 +4,15 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..operators import selection
+from ..operators.encodings import Encoding
+from ..operators.problem import GemmProblem
 from ..operators.scaled import ScaledOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
 from . import warm
+from .described import first_array
 from .indexed import Grouped, Indexed
-from .posing import Options, Posed, first_array, pose
+from .posing import Options, Posed, pose
 from .recipes import Recipe
 
 UNPLANNED = KeyError, TypeError, RuntimeError, AttributeError
@@ -58,7 +61,7 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
 def allocating(posed: Posed, first_output: int) -> Callable[[Any, list[Any], Any], list[Any]]:
     """A function that makes a call's new outputs, and puts them in a copy of `given` and in its `values`."""
     allocators, address = list(posed.allocators.items()), posed.framework.address
-    has_scales = bool(posed.problem.out_encodings)
+    has_scales = bool(_out_encodings(posed))
 
     def allocate(given: Any, values: list[Any], like: Any) -> list[Any]:
         filled = list(given)
@@ -75,8 +78,12 @@ def allocating(posed: Posed, first_output: int) -> Callable[[Any, list[Any], Any
 
 def fresh_slots(posed: Posed, first_output: int) -> set[int]:
     """Those that the call allocates."""
-    scales = (x.parts["scale"].slot for x in posed.problem.out_encodings.values() if first_output in posed.allocators)
+    scales = (x.parts["scale"].slot for x in _out_encodings(posed) if first_output in posed.allocators)
     return {*posed.allocators, *scales}
+
+
+def _out_encodings(posed: Posed) -> list[Encoding]:
+    return list(posed.problem.out_encodings.values()) if isinstance(posed.problem, GemmProblem) else []
 
 
 def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:

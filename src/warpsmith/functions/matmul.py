@@ -70,18 +70,24 @@ def request(
     epilogue: Any = None,
 ) -> tuple[Recipe, tuple[Any, ...]]:
     """The recipe for these arguments of `matmul`, and what its labels stand for."""
-    if c is None and beta is not None and not (is_number(beta) and beta == 0):
-        raise ValueError("`beta` scales `c`, and there is none; pass `c`, or leave out `beta`")
-    _check_activation(activation)
-    operands = {"alpha": alpha, "c": c, "beta": None if c is None else beta, "bias": bias}
-    present = tuple(name for name, x in operands.items() if x is not None)
+    check_activation(activation)
+    operands = linear_operands(c, alpha, beta, bias)
+    present = tuple(operands)
     if epilogue is None:
         chosen, outs = _linear_recipe(present, activation), [out]
     else:
         trace = Trace()
-        results, outs, options = follow(_linear(trace, present, activation), epilogue, out)
+        results, outs, options = follow(linear(trace, present, activation), epilogue, out)
         chosen, operands = recipe(trace, ("b",), results, **options), operands | trace.operands
     return chosen, (a, b, *[operands[name] for name in chosen.graph.inputs], *outs)
+
+
+def linear_operands(c: Any, alpha: Any, beta: Any, bias: Any) -> dict[str, Any]:
+    """Those that are given, by name."""
+    if c is None and beta is not None and not (is_number(beta) and beta == 0):
+        raise ValueError("`beta` scales `c`, and there is none; pass `c`, or leave out `beta`")
+    operands = {"alpha": alpha, "c": c, "beta": None if c is None else beta, "bias": bias}
+    return {name: x for name, x in operands.items() if x is not None}
 
 
 def gated_matmul(
@@ -123,7 +129,7 @@ def gated_request(
     offsets: Any = None,
 ) -> tuple[Recipe, tuple[Any, ...]]:
     """The same as `request`, for `gated_matmul`."""
-    _check_activation(activation)
+    check_activation(activation)
     if up is None:
         gate, up = halves(gate)
     if offsets is not None:
@@ -144,16 +150,17 @@ def per_group(x: Any, rank: int) -> Any:
     return x[:, None, None] if rank == 1 else x[:, None]
 
 
-def _check_activation(activation: object) -> None:
+def check_activation(activation: object, label: str = "activation") -> None:
     if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
-        raise ValueError(f"`activation` must be one of {', '.join(map(repr, ACTIVATIONS))}, not {activation!r}")
+        raise ValueError(f"`{label}` must be one of {', '.join(map(repr, ACTIVATIONS))}, not {activation!r}")
 
 
 def _activate(value: Term, activation: str | None) -> Term:
     return value.trace.apply(activation, value) if activation else value
 
 
-def _linear(trace: Trace, present: tuple[str, ...], activation: str | None) -> Term:
+def linear(trace: Trace, present: tuple[str, ...], activation: str | None, after_bias: int = 0) -> Term:
+    """The bias lies along the axis that has so many `after_bias`."""
     value = trace.accumulator()
     if "alpha" in present:
         value = trace.input("alpha") * value
@@ -164,14 +171,15 @@ def _linear(trace: Trace, present: tuple[str, ...], activation: str | None) -> T
     elif "c" in present:
         value = value + trace.input("c")
     if "bias" in present:
-        value = value + trace.input("bias")
+        bias = trace.input("bias")
+        value = value + (bias.reshape(-1, *[1] * after_bias) if after_bias else bias)
     return _activate(value, activation)
 
 
 @lru_cache(maxsize=256)
 def _linear_recipe(present: tuple[str, ...], activation: str | None) -> Recipe:
     trace = Trace()
-    return recipe(trace, ("b",), {"out": _linear(trace, present, activation)})
+    return recipe(trace, ("b",), {"out": linear(trace, present, activation)})
 
 
 _PLAIN = _linear_recipe((), None)

@@ -19,12 +19,12 @@ from ..runtime.overlap import Argument, Guard
 from . import warm
 from .calls import UNPLANNED, slot_values
 from .chain import Chain, Seen
+from .described import first_array, named_kind
 from .grouped import grouped_request
 from .halves import halves
 from .indexed import Indexed
 from .matmul import gated_request, per_group
 from .placeholders import Placeholder, arrays_in, packed, placeholders
-from .posing import first_array, named_kind
 from .recipes import Recipe
 
 _LABELS = "x", "experts", "weights", "gate", "up", "down", "gate_bias", "up_bias", "down_bias", "out"

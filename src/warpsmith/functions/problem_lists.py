@@ -11,7 +11,8 @@ from ..runtime.lists import Addresses
 from ..runtime.overlap import Crowd
 from . import warm
 from .calls import UNPLANNED, allocating, fresh_slots, slot_values
-from .posing import Options, Posed, first_array, pose
+from .described import first_array
+from .posing import Options, Posed, pose
 from .recipes import Recipe
 
 Rows = list[tuple[Any, ...]]

@@ -9,6 +9,7 @@ from operator import index
 from typing import Any
 
 from ..operators.epilogue_arguments import EpilogueArguments
+from ..operators.geometry import Geometry
 from ..operators.tensors import TensorWrapper
 from ..parts.epilogue.graph import Graph, Node, Output
 from ..parts.epilogue.parser import parse
@@ -18,6 +19,8 @@ from ..parts.epilogue.terms import Reduced, Term, Trace, UnknownFunction
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """A call's arguments are A, its `products` weights, the graph's inputs and the graph's outputs.
+
+    In a convolution, the prologue's arrays count among the weights.
 
     Equal recipes are one object, so that a warm call hashes an address.
     """
@@ -29,6 +32,8 @@ class Recipe:
     """For each output that is a reduction to be allocated: its `axis` and `keepdims`."""
     merges: bool
     returns_all: bool
+    geometry: Geometry | None
+    """That of a convolution."""
 
 
 _shared = lru_cache(maxsize=4096)(Recipe)
@@ -40,32 +45,37 @@ def recipe(
     results: Mapping[str, Any],
     merges: bool = False,
     returns_all: bool = False,
+    first: str = "a",
+    geometry: Geometry | None = None,
 ) -> Recipe:
     graph = trace.graph(dict(results))
     axes = tuple(
         (_hashable(x.axis), bool(x.keepdims)) if isinstance(x, Reduced) else (None, False) for x in results.values()
     )
-    return _shared(graph, ("a", *weights, *graph.inputs, *results), len(weights), axes, merges, returns_all)
+    return _shared(graph, (first, *weights, *graph.inputs, *results), len(weights), axes, merges, returns_all, geometry)
 
 
 @lru_cache(maxsize=4096)
 def as_text(given: Recipe) -> str:
     """As a Python literal, which a compiled program can hold."""
-    graph, *others = vars(given).values()
+    graph, *others, geometry = vars(given).values()
+    others += [tuple(geometry)] if geometry else []
     return repr((tuple(map(tuple, graph.nodes)), tuple(map(tuple, graph.outputs)), *others))
 
 
 @lru_cache(maxsize=4096)
 def from_text(text: str) -> Recipe:
     nodes, outputs, *others = literal_eval(text)
-    return _shared(Graph(tuple(starmap(Node, nodes)), tuple(starmap(Output, outputs))), *others)
+    geometry = Geometry(*others[5]) if others[5:] else None
+    return _shared(Graph(tuple(starmap(Node, nodes)), tuple(starmap(Output, outputs))), *others[:5], geometry)
 
 
 def also_returning(given: Recipe, nodes: Sequence[int]) -> Recipe:
     further = tuple(Output(f"node{node}", node) for node in nodes)
     graph, labels = Graph(given.graph.nodes, given.graph.outputs + further), tuple(x.name for x in further)
     axes = given.axes + ((None, False),) * len(nodes)
-    return _shared(graph, given.labels + labels, given.products, axes, given.merges, given.returns_all or bool(nodes))
+    returns_all = given.returns_all or bool(nodes)
+    return _shared(graph, given.labels + labels, given.products, axes, given.merges, returns_all, given.geometry)
 
 
 def with_graph(given: Recipe, graph: Graph) -> Recipe:

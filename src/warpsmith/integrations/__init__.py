@@ -10,8 +10,8 @@ from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar
 
+from ..functions.described import first_array
 from ..functions.indexed import Indexed
-from ..functions.posing import first_array
 from ..operators.scaled import ScaledOperand
 from ..runtime.frameworks import NeedsIntegration
 

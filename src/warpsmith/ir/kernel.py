@@ -38,6 +38,16 @@ class TensorArgument(Value):
         self.origin = self
 
 
+class Walk(NamedTuple):
+    """In im2col mode: the pixels that a copy passes through, along each axis between the channels and the images."""
+
+    lower: tuple[int, ...]
+    """The first coordinate."""
+    upper: tuple[Any, ...]
+    """How far the last lies beyond the tensor's last."""
+    steps: tuple[int, ...]
+
+
 class TensorMapFields(NamedTuple):
     """A tensor map for one launch, as the driver's encoder and the simulator take it. Axis 0 is contiguous."""
 
@@ -46,7 +56,9 @@ class TensorMapFields(NamedTuple):
     shape: tuple[int, ...]
     byte_strides: tuple[int, ...]
     box: tuple[int, ...]
+    """With a `walk`, its channels and its pixels."""
     swizzle: int
+    walk: Walk | None = None
 
 
 class TensorMap(Value):
@@ -59,6 +71,7 @@ class TensorMap(Value):
         strides: tuple[Value, ...],
         box: tuple[int, ...],
         swizzle: int,
+        walk: Walk | None = None,
     ) -> None:
         super().__init__(u64, name=f"{tensor.name}_map")
         self.tensor = tensor
@@ -66,13 +79,15 @@ class TensorMap(Value):
         self.strides = strides
         self.box = box
         self.swizzle = swizzle
+        self.walk = walk
         self.origin = tensor
 
     def fields(self, arguments: Mapping[Value, Any]) -> TensorMapFields:
         element = self.tensor.element
         shape = tuple(evaluate(extent, arguments) for extent in self.shape)
         strides = tuple(evaluate(stride, arguments) * element.itemsize for stride in self.strides)
-        return TensorMapFields(arguments[self.tensor], element, shape, strides, self.box, self.swizzle)
+        walk = self.walk and self.walk._replace(upper=tuple(evaluate(x, arguments) for x in self.walk.upper))
+        return TensorMapFields(arguments[self.tensor], element, shape, strides, self.box, self.swizzle, walk)
 
 
 @dataclass(eq=False)

@@ -46,7 +46,7 @@ class QuantizedConfig(WgmmaConfig):
         # Scales for each column take as many registers again as a piece's sums.
         by_column = not precision.widens and formats[1] and formats[1].scale and formats[1].block[0] % 8
         has_room = not (by_column and fitted.accumulator_registers > 64) and not (converted and WARPGROUP % n)
-        return fitted if has_room and fitted._compiles else None
+        return fitted if has_room and fitted.compiles else None
 
     def loader(self, operand: Any, side: Literal["m", "n"], rows: int, share: Share, ragged: str) -> MatrixLoader:
         if not isinstance(unwrapped(operand)[0], Quantized):

@@ -11,16 +11,20 @@ from ..parts import (
     Conversion,
     Cooperative,
     GroupedScheduler,
+    Im2colLoader,
     Loader,
     MatrixLoader,
     PersistentScheduler,
+    PrologueConversion,
     Share,
     SideBySide,
     Staging,
     SteppedMainloop,
+    Unfolded,
     WgmmaMainloop,
     WideningConversion,
 )
+from ..parts.conv_loaders import unfolding_tma_loader
 from ..parts.conversion import written_terms
 from ..parts.epilogue import Graph
 from ..parts.loaders import matrix_loader
@@ -57,6 +61,10 @@ class WgmmaConfig:
     """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
     copies: bool = False
     """Whether the producer's threads load an operand."""
+    unfolds: bool = False
+    """Whether the producer works out a convolution's taps."""
+    has_prologue: bool = False
+    """Whether a converter rewrites a convolution's input."""
 
     def fitted(self, precision: Precision, stored: DType, k_major: tuple[bool, bool]) -> Self | None:
         """This configuration for 16-bit operands, made over for these, if it can be.
@@ -77,13 +85,18 @@ class WgmmaConfig:
         has_room = fitted.spare_registers >= fitted.accumulator_registers * precision.promotes + fragments // 2
         # Reading narrower elements one by one would be slower than a converter.
         is_useful = not mainloop.CONVERTS_A or (a_terms and stored.itemsize == 4)
-        return fitted if has_room and fitted._compiles and is_useful and stages >= min(self.stages, 3) else None
+        return fitted if has_room and fitted.compiles and is_useful and stages >= min(self.stages, 3) else None
 
     def loader(self, operand: Any, side: Literal["m", "n"], rows: int, share: Share, ragged: str) -> MatrixLoader:
+        if isinstance(operand, Unfolded):
+            return unfolding_tma_loader(operand, side, rows, self.tile[2], share)
         return matrix_loader(operand, side, rows, self.tile[2], share, ragged)
 
-    def conversions(self, a: Loader, b: SideBySide) -> Sequence[Conversion | WideningConversion]:
+    def conversions(self, a: Loader, b: SideBySide) -> Sequence[Conversion | WideningConversion | PrologueConversion]:
         """The converter warpgroup's work, if there is one."""
+        if self.has_prologue:
+            owners = ((staged, x) for staged, x in ((a, a), (b, b.loaders[0])) if isinstance(x, Im2colLoader))
+            return [PrologueConversion(staged, x.matrix, x.side) for staged, x in owners]
         converted = (b,) if self.mainloop.CONVERTS_A else (a, b)
         return [Conversion(x, self.precision, self.stages) for x in converted if self.converts]
 
@@ -94,14 +107,14 @@ class WgmmaConfig:
         return min(free // stage_bytes, self.stages)
 
     @property
-    def _compiles(self) -> bool:
+    def compiles(self) -> bool:
         """ptxas wants one MMA's accumulator to fit the registers that a thread starts with: 128, in four warpgroups."""
         return self.tile[1] <= 192 or self.consumers + self.converts < 3
 
     @property
     def has_scales(self) -> bool:
         """Whether its mainloop loads any."""
-        return False
+        return self.has_prologue
 
     @property
     def trades_registers(self) -> bool:
@@ -113,7 +126,7 @@ class WgmmaConfig:
 
     @property
     def converts(self) -> bool:
-        return self.converted_bytes > 0
+        return self.converted_bytes > 0 or self.has_prologue
 
     @property
     def rows(self) -> int:
@@ -126,10 +139,10 @@ class WgmmaConfig:
 
     @property
     def producer_registers(self) -> int:
-        """The least there can be, unless it keeps addresses, walks groups, or may cut an odd B into many boxes."""
+        """The least there can be, unless it keeps addresses, walks groups or taps, or cuts an odd B into many boxes."""
         if self.copies:
             return 56
-        return 40 if self.tile[1] % 32 or issubclass(self.scheduler, GroupedScheduler) else 24
+        return 40 if self.tile[1] % 32 or self.unfolds or issubclass(self.scheduler, GroupedScheduler) else 24
 
     @property
     def consumer_registers(self) -> int:

@@ -60,7 +60,9 @@ def split(problem: GemmProblem, schedule: Callable[[GemmProblem], GemmLaunches])
             part, sources = _part(problem, batch, smaller)
             yield from within(smaller, Band(schedule(part), sources))
 
-    if problem.parts or problem.groups or problem.indices:  # none of these need end where a band does
+    if (
+        problem.parts or problem.groups or problem.indices or problem.unfoldings
+    ):  # none of these need end where a band does
         return [Band(schedule(problem), [])]
     batch = _batch_axes(problem)
     return list(within(tuple(map(range, (*problem.size[:2], *batch))), Band(schedule(problem), [])))

@@ -85,6 +85,8 @@ class BuiltinGemm(Operator):
             return f"the epilogue's `D` is {problem.out_format}, and `out` is not; pass one ScaledOperand as both"
         if controls.batch_invariant and self.design.scheduler.SPLITS_K:
             return "it splits K, and `batch_invariant` is set"
+        if problem.taps and self.design.scheduler.SPLITS_K:
+            return "it splits K, which differs from phase to phase"
         if self.design.scheduler is ParallelSplitKScheduler and (m + 3) * (n + 3) * batches > _MAX_PLANE:
             return "it is for small outputs, of which it keeps several copies"
         return None

@@ -53,6 +53,10 @@ class Work(NamedTuple):
     """Whether groups lie along M, and along N. A tile's spare rows are then the next group's, and not zeros."""
     copied: tuple[bool, bool] = (False, False)
     """Whether A and B come by cp.async."""
+    distinct: tuple[float, float] = (1.0, 1.0)
+    """The share of A's elements and of B's that come from memory. A convolution's patches repeat the others."""
+    strips: tuple[int, int] = (_LINE, _LINE)
+    """The most bytes of a line that TMA can move at once."""
 
 
 class Rates(NamedTuple):
@@ -123,11 +127,17 @@ _EFFICIENCY = 0.94
 """The share of its bandwidth that memory reaches."""
 
 
+def most_planes(steps: int) -> int:
+    """Adding up more pays only if each has had many steps, as in a filter's gradient."""
+    return maximum(MAX_PLANES, steps // 16)
+
+
 def planes(config: WgmmaConfig, work: Work, sms: int) -> int:
     """The ranges of K in a parallel split: as many as fill the card."""
     down, across = _patches(config, work)
     room = sms // config.cluster.size // maximum(down * across * work.batches, 1)
-    return maximum(minimum(room, ceil_div(work.k, config.tile[2]) // MIN_STEPS, MAX_PLANES), 1)
+    steps = ceil_div(work.k, config.tile[2])
+    return maximum(minimum(room, steps // MIN_STEPS, most_planes(steps)), 1)
 
 
 def seconds(
@@ -139,7 +149,9 @@ def seconds(
     (tile_m, tile_n, tile_k), cluster, scheduler = config.tile, config.cluster, config.scheduler
     (down, across), steps = _patches(config, work), ceil_div(maximum(ceil_div(work.k, tile_k), 1), cluster.k)
     patches, outputs = down * across * work.batches, work.m * work.n * work.batches
-    per_k = work.m * work.itemsizes[0] + work.n * work.products * work.itemsizes[1]
+    per_k = (
+        work.m * work.itemsizes[0] * work.distinct[0] + work.n * work.products * work.itemsizes[1] * work.distinct[1]
+    )
     moved = per_k * work.k * work.batches + outputs * work.out_itemsize
     fixed = rates.launch + rates.cluster * (cluster.size > 1)
     if scheduler is ParallelSplitKScheduler:
@@ -228,7 +240,7 @@ class Step:
             aligned, outside = gcd(work.pitches[i], _LINE), tiles * rows - reach
             own, lines = rows / sharers, tile_k * size / _LINE
             # MN-major rows that do not fill a line make narrow strips, and TMA moves a strip's row at a time.
-            strips = 1 if mode == 1 else _LINE // gcd(int(rows * size), _LINE)
+            strips = _LINE // (work.strips[i] if mode == 1 else gcd(int(rows * size), work.strips[i]))
             row = strips * (rates.row + rates.second_line * (1 - aligned / _LINE) + rates.odd_sector * (aligned < 32))
             row = rates.copy if work.copied[i] else row
             inside += minimum(rows, reach) / sharers * row * lines
@@ -236,7 +248,15 @@ class Step:
             at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill * lines
             self.stalled += outside / tiles / sharers * rates.stalling_fill * lines
             self.fetched += minimum(rows, reach) / sharers * lines * _LINE * (1 + rates.straddling * (aligned < _LINE))
-            self.fresh += extent * work.k * work.batches * size * (1 + rates.contention * log2(readers)) / count
+            self.fresh += (
+                extent
+                * work.k
+                * work.batches
+                * size
+                * work.distinct[i]
+                * (1 + rates.contention * log2(readers))
+                / count
+            )
         self.issuing = maximum(inside, at_an_edge)
 
     def time(self, busy_sms: float, missed: float = 0.0) -> float:

@@ -58,25 +58,33 @@ class Form(NamedTuple):
     @classmethod
     def of(cls, problem: GemmProblem, out: Argument | None) -> Form:
         """The form that suits a problem best. Raises TypeError or ValueError if none takes it."""
-        a, b, asked, kinds = problem.a, problem.b, problem.controls.precision, problem.kinds
-        offer = offers.offer_for(kinds)
-        out_kind = problem.out_format or (out.array.dtype if out else offer.out_dtypes[0])
-        check_out_dtype(offer, out_kind, out.label if out else "out")
-        precision = next((one for one in offer.precisions if asked in (None, one.name)), None)
-        if precision is None:
-            names = " or ".join(repr(one.name) for one in offer.precisions) if offer.precisions[1:] else "left out"
-            raise ValueError(f"`precision` is {asked!r}, and for {offers.name(kinds[a.label])} it must be {names}")
+        a, b, kinds = problem.a, problem.b, problem.kinds
 
         def layout(argument: Argument | None, by_mode: tuple[str, str]) -> str:
             return next((by_mode[mode] for mode in tma_modes(argument.array)), "any") if argument else "any"
 
-        form = cls(kinds[a.label], kinds[b.label], out_kind, precision, groups=problem.ragged, products=len(kinds) - 1)
+        form = cls.of_kinds(kinds, out, problem.out_format, problem.controls.precision)
+        form = form._replace(groups=problem.ragged, products=len(kinds) - 1)
         if not form.has_layouts:
             return form
         # Transposing the problem would put the weights in A's place, where few tiles have room for two.
         by_mode = "column" if len(problem.weights) == 1 else "any", "row"
         out_layout = "any" if problem.out_format else layout(out, by_mode)
         return form._replace(a=layout(a, ("column", "row")), b=layout(b, ("row", "column")), out=out_layout)
+
+    @classmethod
+    def of_kinds(
+        cls, kinds: dict[str, Kind], out: Argument | None, out_format: Format | None, asked: str | None
+    ) -> Form:
+        """In any layout. `kinds` are the operands', by label, and `asked` names a precision."""
+        offer, (a, *_, b) = offers.offer_for(kinds), kinds.values()
+        out_kind = out_format or (out.array.dtype if out else offer.out_dtypes[0])
+        check_out_dtype(offer, out_kind, out.label if out else "out")
+        precision = next((one for one in offer.precisions if asked in (None, one.name)), None)
+        if precision is None:
+            names = " or ".join(repr(one.name) for one in offer.precisions) if offer.precisions[1:] else "left out"
+            raise ValueError(f"`precision` is {asked!r}, and for {offers.name(a)} it must be {names}")
+        return cls(a, b, out_kind, precision)
 
     @classmethod
     def every(cls, args: Any, layouts: Collection[str] = _STRIDES) -> Iterator[Form]:

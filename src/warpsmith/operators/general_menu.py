@@ -8,7 +8,7 @@ from ..dtypes import DType, f64
 from ..kernels.general_config import GeneralConfig
 from ..lang import TensorType, ceil_div
 from ..parts import MmaMainloop, SimtMainloop
-from ..parts.parallel_split_k import MAX_PLANES, ParallelSplitKScheduler
+from ..parts.parallel_split_k import ParallelSplitKScheduler
 from ..parts.precision import (
     BF16X9,
     F32,
@@ -25,7 +25,7 @@ from ..parts.precision import (
     Precision,
 )
 from ..runtime.program import Array
-from .cost import RATES
+from .cost import RATES, most_planes
 from .matrices import alignment, matrix_type
 from .symbols import maximum, minimum, where
 
@@ -112,7 +112,8 @@ _LAUNCH_NS = 1000.0
 def planes(config: GeneralConfig, m: int, n: int, k: int, batches: int, sms: int, products: int) -> int:
     """The ranges of K in a parallel split: as many as fill the card."""
     tiles = maximum(ceil_div(m, config.tile[0]) * ceil_div(n, config.columns(products)) * batches, 1)
-    return maximum(minimum(sms * config.blocks_per_sm // tiles, k // config.tile[2] // config.stages, MAX_PLANES), 1)
+    steps = k // config.tile[2]
+    return maximum(minimum(sms * config.blocks_per_sm // tiles, steps // config.stages, most_planes(steps)), 1)
 
 
 def seconds(config: GeneralConfig, m: int, n: int, k: int, batches: int, sms: int, products: int = 1) -> float:

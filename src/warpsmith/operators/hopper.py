@@ -16,7 +16,7 @@ from ..kernels.wgmma_gemm import wgmma_gemm
 from ..lang import TensorType, tma
 from ..parts import ParallelSplitKScheduler, PromotingMainloop, SplitKScheduler
 from ..parts.conversion import written_terms
-from ..parts.precision import F32, F64, TF32
+from ..parts.precision import F32, F64, HALF, TF32
 from ..runtime.program import Array
 from . import cost, grouped_menu, menu, quantized_cost, quantized_menu
 from .arguments import GemmArguments
@@ -71,7 +71,7 @@ class WgmmaGemm(BuiltinGemm):
             choices = menu.choices(converts, every)
         if form.out_block:  # a block must lie along the rows that warps hold, and be summed in one kernel
             choices = tuple(x for x in choices if not (x.swapped or x.config.scheduler is ParallelSplitKScheduler))
-        operators = filter(None, (_operator(choice, form, epilogue) for choice in choices))
+        operators = filter(None, (operator_of(choice, form, epilogue) for choice in choices))
         return list({x.metadata.operator_name: x for x in operators}.values())  # fitting may make two alike
 
     def objection(self, problem: GemmProblem) -> str | None:
@@ -79,8 +79,16 @@ class WgmmaGemm(BuiltinGemm):
             return "its tile cannot hold several products"
         if not self.design.choice.config.fragment_widths(len(problem.weights)):
             return "its tile cannot hold whole blocks of the result"
+        if problem.has_prologue and not self._has_room_for_a_prologue:
+            return "it has no room for a prologue"
         is_plain = not (problem.groups or problem.indices)
         return (None if is_plain else self._objection_to_tables(*self._arrange(problem))) or super().objection(problem)
+
+    @property
+    def _has_room_for_a_prologue(self) -> bool:
+        config = self.design.choice.config
+        with_one = replace(config, unfolds=True, has_prologue=True)
+        return config.precision is HALF and with_one.compiles and with_one.spare_registers >= 0
 
     def _objection_to_tables(self, problem: GemmProblem, modes: tuple[int, int]) -> str | None:
         config, form = self.design.choice.config, self.design.form
@@ -127,10 +135,14 @@ class WgmmaGemm(BuiltinGemm):
         if store == "direct" and all(0 in tma_modes(out) and out.dtype.itemsize == 2 for out in stored):
             store = "columns"
         is_scattered = any(x.label in problem.indices for x in problem.outputs.values())
+        is_scattered |= store != "tma" and any(x.label in problem.unfoldings for x in problem.outputs.values())
         store = "direct" if problem.out_format or is_scattered else store
         ragged = problem.ragged == "m", problem.ragged == "n"
         copied = (bool(problem.members) or x.label in problem.indices for x in (problem.a, problem.b))
-        traits = modes, (a, b), *sizes, store, ragged, tuple(copied)
+        unfoldings = [problem.unfoldings.get(x.label) for x in (problem.a, problem.b)]
+        distinct = tuple(x.distinct if x else 1.0 for x in unfoldings)
+        strips = tuple(x.strip * x.dtype.itemsize if x and x.strip else LINE for x in unfoldings)
+        traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips
         for m, n, k, batches in problem.likely_sizes:
             yield cost.Work(m * lefts, n, k, batches, len(problem.weights), *traits)  # type: ignore[arg-type]
 
@@ -151,6 +163,8 @@ class WgmmaGemm(BuiltinGemm):
         launches.read(a, b, may_gather=config.precision is not TF32)
         if launches.gathers or problem.members:
             launches.config = replace(config, copies=True)
+        if launches.unfolds:
+            launches.config = replace(config, unfolds=True, has_prologue=problem.has_prologue)
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(wgmma_gemm, cost.planes(config, work, sms))
         elif issubclass(config.scheduler, SplitKScheduler):
@@ -214,7 +228,7 @@ def _transposes(choice: Choice, form: Form) -> bool:
 
 
 @lru_cache(maxsize=16384)
-def _operator(choice: Choice, form: Form, epilogue: EpilogueMetadata | None) -> WgmmaGemm | None:
+def operator_of(choice: Choice, form: Form, epilogue: EpilogueMetadata | None) -> WgmmaGemm | None:
     transposes, (a_k_major, b_k_major) = _transposes(choice, form), _k_major(form)
     k_major = (b_k_major, a_k_major) if transposes else (a_k_major, b_k_major)
     config: WgmmaConfig | None

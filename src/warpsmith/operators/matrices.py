@@ -1,5 +1,6 @@
 """From the shapes and strides that callers have to the (rows, columns, batch) matrices that kernels take."""
 
+from collections.abc import Sequence
 from math import prod
 from string import ascii_letters
 from typing import Any
@@ -29,7 +30,7 @@ def batched(name: str, array: Array, batch: tuple[int, ...], matrix: tuple[int, 
     Where one stride cannot walk the batch axes, there are further modes, and the batch's index runs through them all.
     """
     strides = broadcast(array, batch + matrix).strides
-    extents, steps = zip(*_merged(batch, strides[:-2]), strict=True)
+    extents, steps = zip(*merged(batch, strides[:-2]), strict=True)
     if max(strides) >= LISTED and (steps != (LISTED,) or max(strides[-2:]) >= LISTED):
         raise ValueError(f"`{name}` is a list, which must be the one batch axis of the product; stack it instead")
     return array._replace(shape=(*matrix, *extents), strides=(*strides[-2:], *steps))
@@ -37,11 +38,11 @@ def batched(name: str, array: Array, batch: tuple[int, ...], matrix: tuple[int, 
 
 def fewest_modes(matrix: Array) -> Array:
     """With its batch modes joined wherever one stride can walk them."""
-    extents, steps = zip(*_merged(matrix.shape[:1:-1], matrix.strides[:1:-1]), strict=True)
+    extents, steps = zip(*merged(matrix.shape[:1:-1], matrix.strides[:1:-1]), strict=True)
     return matrix._replace(shape=(*matrix.shape[:2], *extents), strides=(*matrix.strides[:2], *steps))
 
 
-def _merged(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[tuple[int, int]]:
+def merged(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
     """The fewest extents and strides that walk these axes in row-major order, fastest first."""
     axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]
     return merge(axes[::-1]) if axes and 0 not in shape else [(prod(shape), 0)]
@@ -68,7 +69,7 @@ def transposed(matrix: Array) -> Array:
 def stacked(matrix: Array) -> Array | None:
     """Its batches as further rows of one matrix, if that is how they lie."""
     (rows, columns, *batch), (down, across, *between) = matrix.shape, matrix.strides
-    (tall, stride), *others = _merged((*batch[::-1], rows), (*between[::-1], down))
+    (tall, stride), *others = merged((*batch[::-1], rows), (*between[::-1], down))
     return (
         None if others or matrix.is_listed else matrix._replace(shape=(tall, columns, 1), strides=(stride, across, 0))
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import prod
 from typing import TypeVar
 
 import numpy as np
@@ -19,12 +20,24 @@ from .controls import GemmControls
 from .encodings import Encoding
 from .matrices import batched, batches_of, first_batch, is_shared, stacked, transposed
 from .tables import Groups, Index, Size, in_one_group, is_per_group
+from .unfoldings import Unfolding
 
 T = TypeVar("T")
+Turnable = TypeVar("Turnable", Index, Unfolding)
+
+
+class Remembering:
+    def remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
+        """Dozens of operators are asked about one problem, and need much the same of it."""
+        memory = vars(self).setdefault("_memory", {})
+        if key not in memory:
+            memory[key] = work_out()
+        known: T = memory[key]
+        return known
 
 
 @dataclass(frozen=True)
-class GemmProblem:
+class GemmProblem(Remembering):
     """`a` is (M, K, batch), each of `weights` is (N, K, batch), and the other arrays are (M, N, batch).
 
     An array has stride 0 along an axis that it is broadcast over or, for a reduction's output, reduced over.
@@ -53,6 +66,10 @@ class GemmProblem:
     """The groups, if they came as a list of problems."""
     twins: Mapping[str, Argument] = field(default_factory=dict)
     """The weights after the first, once several have been transposed into A's place."""
+    unfoldings: Mapping[str, Unfolding] = field(default_factory=dict)
+    """By label, for those of a convolution's arrays that are not strided matrices as they lie. Each has a stand-in."""
+    taps: tuple[tuple[int, ...], ...] = ()
+    """Those of a `PhaseScheduler`, if it needs one."""
 
     @classmethod
     def pose(
@@ -156,14 +173,6 @@ class GemmProblem:
         arrays = replace(self, a=stored(self.a), weights=weights, graph=graph, inputs=inputs)
         return replace(arrays, encodings=encodings, indices=indices)
 
-    def remembered(self, key: Hashable, work_out: Callable[[], T]) -> T:
-        """Dozens of operators are asked about one problem, and need much the same of it."""
-        memory = vars(self).setdefault("_memory", {})
-        if key not in memory:
-            memory[key] = work_out()
-        known: T = memory[key]
-        return known
-
     @property
     def b(self) -> Argument:
         """The first of `weights`."""
@@ -190,6 +199,9 @@ class GemmProblem:
         if self.members:
             m, n, k, _ = (sum(each) // len(each) for each in zip(*(x.size for x in self.members), strict=True))
             return [(m, n, k, len(self.members))]
+        if self.taps:
+            m, n, k, batches = self.size
+            return [(m, n, k * prod(map(sum, self.taps)) // prod(len(x) * max(x) for x in self.taps), batches)]
         return self.groups.likely_sizes(self.size) if self.groups else [self.size]
 
     @property
@@ -225,6 +237,10 @@ class GemmProblem:
         return any("order" in encoding.parts for encoding in self.encodings.values())
 
     @property
+    def has_prologue(self) -> bool:
+        return any(x.prologue for x in self.unfoldings.values())
+
+    @property
     def is_empty(self) -> bool:
         """Whether the result has no elements. With K = 0 it has some, and they are zeros."""
         m, n, _, batches = self.size
@@ -233,6 +249,7 @@ class GemmProblem:
     def transposed(self) -> GemmProblem:
         """The same work as out.T = b.T @ a.T."""
         inputs, outputs = ({name: _changed(x, transposed) for name, x in side.items()} for side in self._sides())
+        turned = [*inputs.values(), *outputs.values()]
         return replace(
             self,
             a=self.b,
@@ -240,14 +257,15 @@ class GemmProblem:
             weights={"b": self.a},
             inputs=inputs,
             outputs=outputs,
-            indices=_turned(self.indices, (*inputs.values(), *outputs.values())),
+            indices=_turned(self.indices, turned),
+            unfoldings=_turned(self.unfoldings, turned),
             groups=self.groups and self.groups.transposed(),
             members=tuple(member.transposed() for member in self.members),
         )
 
     def stacked(self) -> GemmProblem | None:
         """The same work as one tall product, whose tiles then run across batches. None if the strides forbid it."""
-        if self.groups or self.indices or self.twins:
+        if self.groups or self.indices or self.twins or self.unfoldings:
             return None
         along_m = [self.a, *self.inputs.values(), *self.outputs.values()]
         if not (all(is_shared(b.array) for b in self.weights.values()) and all(stacked(x.array) for x in along_m)):
@@ -335,9 +353,9 @@ def shapes_of(arguments: Mapping[str, Argument | int]) -> dict[str, tuple[int, .
     return {name: x.array.shape if isinstance(x, Argument) else () for name, x in arguments.items()}
 
 
-def _turned(indices: Mapping[str, Index], turned: Iterable[Argument]) -> dict[str, Index]:
+def _turned(by_label: Mapping[str, Turnable], turned: Iterable[Argument]) -> dict[str, Turnable]:
     labels = {x.label for x in turned}
-    return {label: index.transposed() if label in labels else index for label, index in indices.items()}
+    return {label: x.transposed() if label in labels else x for label, x in by_label.items()}
 
 
 def _changed(argument: Argument, change: Callable[[Array], Array | None]) -> Argument:

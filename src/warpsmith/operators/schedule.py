@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -10,11 +11,14 @@ from ..formats import Format
 from ..kernels import add_planes
 from ..kernels.fold import block_shape, clear, fold
 from ..kernels.general_config import GeneralConfig
+from ..kernels.pack import pack
 from ..kernels.repack import repack
+from ..kernels.sweep import plain_sweep
 from ..kernels.wgmma_config import WgmmaConfig
 from ..lang import ScalarType, TensorType, ceil_div
 from ..lang.tensor import UNEVEN_NUMBERS
-from ..parts import Indexed, Offsets, Sizes
+from ..lang.tma import ALIGNMENT
+from ..parts import Indexed, Offsets, PhaseScheduler, Sizes, Unfolded
 from ..parts.epilogue.graph import Graph, Node, Output
 from ..parts.epilogue.part import working_type
 from ..parts.epilogue.reductions import partial_shape
@@ -27,6 +31,7 @@ from .plans import LINE, Launches, Passed, Targets, distances
 from .problem import GemmProblem
 from .symbols import maximum, typical
 from .tables import Index, passed_table
+from .unfoldings import Unfolding
 
 Config = WgmmaConfig | GeneralConfig
 Reader = Callable[[Array, str], TensorType | None]
@@ -54,9 +59,15 @@ class GemmLaunches(Launches):
         """Whether the kernel does."""
         return any(isinstance(x, Indexed) for side in self.operands for x in side.values())
 
+    @property
+    def unfolds(self) -> bool:
+        return any(isinstance(x, Unfolded) for side in self.operands for x in side.values())
+
     def multiply(self, kernel: Callable[..., None], scheduling: dict[str, Any]) -> None:
         """With the epilogue in the same kernel."""
         graph, scheduling = self.problem.graph, scheduling | self._groups()
+        if taps := self.problem.taps:
+            self.config, scheduling = replace(self.config, scheduler=PhaseScheduler), {"taps": taps}
         reduced, *tensors = self._epilogue(self.config.fragment_width(len(self.problem.weights), graph))
         self.add(kernel, self.config, graph, reduced, self.working, *self.operands, *tensors, scheduling)
         self._fold()
@@ -131,6 +142,11 @@ class GemmLaunches(Launches):
 
     def _operand(self, operand: Argument, other: Argument, letters: str, reader: Reader, mode: int) -> Any:
         """Where the `other` operand's columns were permuted, this one's are gathered to match."""
+        if unfolding := self.problem.unfoldings.get(operand.label):
+            unfolding = self._filled(unfolding)
+            if not unfolding.plain():
+                return unfolding.passed((reader(operand.array, letters) or operand.array).dtype)
+            operand = operand._replace(slot=unfolding.source.slot)
         encodings, form = self.problem.encodings, in_mainloop(self.problem.kinds[operand.label])
         order = encodings[other.label].parts.get("order") if other.label in encodings else None
         parts, index = encodings[operand.label].parts if operand.label in encodings else {}, self._index(operand)
@@ -152,6 +168,17 @@ class GemmLaunches(Launches):
             passed = Passed(data, operand) if data else self._repacked(operand, letters, reader, mode, None)
         k = operand.array.shape[1] * (form.per_byte if form else 1)
         return _indexed(Encoding(form, parts).passed(passed, k) if form else passed, index)
+
+    def _filled(self, unfolding: Unfolding) -> Unfolding:
+        """With its source in scratch memory, if that is to be a copy."""
+        if not (original := unfolding.copy_of):
+            return unfolding
+        shape, element, vector = original.packed_shape, original.dtype, ALIGNMENT // original.dtype.itemsize
+        packed = self.scratch(original.source.label, element, shape, (1, 0, 2))
+        sweep = plain_sweep(tuple(map(typical, shape)), vector, by_columns=original.contiguous_mode == 0)
+        self.add(pack, sweep, original.passed(), Passed(TensorType(element, "rcl", "c", "", ALIGNMENT, vector), packed))
+        self.repacked_bytes += prod(shape) * element.itemsize
+        return replace(unfolding, source=packed)
 
     def _index(self, argument: Argument) -> Index | None:
         return self.problem.indices.get(argument.label)
@@ -180,6 +207,8 @@ class GemmLaunches(Launches):
         problem, reduced, outputs = self.problem, {}, dict[str, Any]()
 
         def passed(x: Argument, written: bool) -> Any:
+            if unfolding := problem.unfoldings.get(x.label):
+                return unfolding.passed()
             return _indexed(Passed(epilogue_type(x.array, written, problem.ragged), x), self._index(x))
 
         inputs = {name: passed(x, written=False) for name, x in problem.inputs.items()}

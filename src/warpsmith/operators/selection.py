@@ -5,9 +5,12 @@ from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from . import tuned
 from .builtin import BuiltinGemm, check
+from .builtin_conv import BuiltinConv, check_conv, form_of
+from .conv_problem import ConvProblem
 from .forms import Form
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
+from .implicit import GeneralConv, WgmmaConv
 from .problem import GemmProblem
 from .provider import WarpsmithProvider
 
@@ -18,8 +21,16 @@ for _family in FAMILIES + _GROUPED:
     WarpsmithProvider.register(_family)
 
 
-def ranked(problem: GemmProblem, device: Device, every: bool = False) -> list[BuiltinGemm]:
+CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (WgmmaConv, GeneralConv)
+
+
+def ranked(problem: GemmProblem | ConvProblem, device: Device, every: bool = False) -> list[BuiltinGemm]:
     """Best first, by the cost model. `every` adds those that are off the menu, and that only a tuner picks."""
+    if isinstance(problem, ConvProblem):
+        check_conv(problem)
+        asked = form_of(problem), problem.direction, None, device.arch.cc, every
+        able = ([x for x in family.of_form(*asked) if not x.objection(problem)] for family in CONVOLUTIONS)
+        return sorted(next(filter(None, able)), key=lambda operator: operator.seconds(problem, device))
     cc, form = device.arch.cc, Form.of(problem, problem.stored)
     check(problem)
     offers = ([x for x in family.of_form(form, None, cc, every) if not x.objection(problem)] for family in FAMILIES)

@@ -114,9 +114,13 @@ class Index(NamedTuple):
         return picked.array._replace(shape=tuple(shape)), whole
 
 
-def checked_table(table: Argument) -> Argument:
+def check_table_type(table: Argument) -> None:
     if table.array.dtype not in (i32, i64):
         raise TypeError(f"`{table.label}` is {table.array.dtype.name}, and must be int32 or int64; convert it")
+
+
+def checked_table(table: Argument) -> Argument:
+    check_table_type(table)
     if len(table.array.shape) != 1:
         raise ValueError(f"`{table.label}` is {table.array.shape}, and must be a vector; flatten it")
     return table

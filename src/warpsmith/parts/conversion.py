@@ -28,6 +28,7 @@ from .pipeline import Loader, Pipeline, Slot, staged
 from .precision import Precision
 from .quantized_loader import WideningConversion
 from .scheduler import Tile
+from .unfolding_loader import PrologueConversion
 
 _BYTES_IN_FLIGHT = 64
 """What a thread loads before it stores any."""
@@ -103,7 +104,7 @@ class ConvertingPipeline(Pipeline):
         loaders: Sequence[Loader],
         consumers: int,
         cluster: Cluster,
-        conversions: Sequence[Conversion | WideningConversion],
+        conversions: Sequence[Conversion | WideningConversion | PrologueConversion],
         by_warp: bool = False,
     ) -> None:
         self.conversions = {conversion.loader: conversion for conversion in conversions}

@@ -7,6 +7,8 @@ from .indexed import Indexed
 from .scheduler import Tile
 from .shared_tile import SharedTile
 from .thread_loader import ThreadLoader
+from .unfolded import Unfolded
+from .unfolding_loader import UnfoldingLoader
 
 
 class GatheringLoader(ThreadLoader):
@@ -45,7 +47,11 @@ class GatheringLoader(ThreadLoader):
             self.start_ragged(step, destination)
 
 
-def thread_loader(matrix: Tensor | Indexed, side: Literal["m", "n"], tile: SharedTile, threads: int) -> ThreadLoader:
+def thread_loader(
+    matrix: Tensor | Indexed | Unfolded, side: Literal["m", "n"], tile: SharedTile, threads: int
+) -> ThreadLoader:
+    if isinstance(matrix, Unfolded):
+        return UnfoldingLoader(matrix, side, tile, threads)
     if isinstance(matrix, Indexed):
         return GatheringLoader(matrix, side, tile, threads)
     return ThreadLoader(matrix, side, tile, threads)

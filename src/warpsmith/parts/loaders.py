@@ -13,6 +13,7 @@ from .pipeline import Loader, Slot
 from .region import Index
 from .scheduler import Tile
 from .shared_tile import SharedTile
+from .unfolded import Unfolded
 
 _MAX_BOX = 256
 
@@ -23,13 +24,35 @@ class MatrixLoader(Loader):
     `side` says whether its rows are the output's M or its N. Whatever lies beyond an edge arrives as zeros.
     """
 
-    def __init__(self, tensor: Tensor, side: Literal["m", "n"], rows: int, k: int) -> None:
+    def __init__(
+        self, tensor: Tensor | Unfolded, side: Literal["m", "n"], rows: int, k: int, swizzle: int | None = None
+    ) -> None:
         self.name, self.dtype, self.k_major = tensor.name, tensor.dtype, tensor.contiguous_mode == 1
         self.side, self.rows, self.k = side, rows, k
-        self.layout, self.swizzle = wgmma.operand_layout(tensor.dtype, rows, k, self.k_major)
+        self.layout, self.swizzle = wgmma.operand_layout(tensor.dtype, rows, k, self.k_major, swizzle)
 
 
-class TmaLoader(MatrixLoader):
+class BoxLoader(MatrixLoader):
+    """One that cuts its tile into TMA's boxes, and shares them out among the blocks that need the same tile."""
+
+    def cut(self, share: Share, longest: int = _MAX_BOX) -> None:
+        """A box is one strip wide. Strips are cut shorter until TMA takes them, and the sharers get as many each."""
+        strip = max(self.swizzle, 16) // self.dtype.itemsize
+        strips, length = (self.k // strip, self.rows) if self.k_major else (self.rows // strip, self.k)
+        cuts = next(cuts for cuts in (1, 2, 4, 8) if length // cuts <= longest and strips * cuts % share.size == 0)
+        self.share, self.box = share, (length // cuts, strip) if self.k_major else (strip, length // cuts)
+
+    def boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
+        """This block's share: each one's place in the stage, and its corner in the matrix."""
+        (row, batch), down, across = tile.operand(self.side), self.rows // self.box[0], self.k // self.box[1]
+        k, last = tile.k_origin + step * self.k, batch if tile.ends.k is None else tile.ends.k
+        for first in range(0, down * across, self.share.size):
+            box = first + self.share.place
+            i, j = (box, 0) if across == 1 else (box % down, box // down)
+            yield (i, j), (row + i * self.box[0], k + j * self.box[1], last)
+
+
+class TmaLoader(BoxLoader):
     """By TMA. If K is the scheduler's `ragged` axis it must be the strided mode, and is read through a window.
 
     Rows beyond a group's end are the next group's, as they reach no output and TMA is slower at zeros.
@@ -39,33 +62,18 @@ class TmaLoader(MatrixLoader):
         self, tensor: Tensor, side: Literal["m", "n"], rows: int, k: int, share: Share, ragged: str = ""
     ) -> None:
         super().__init__(tensor, side, rows, k)
-        self.share, self.is_window = share, ragged == "k"
-
-        # A box is one strip wide. Strips are cut shorter until TMA takes them, and the sharers get as many each.
-        strip = max(self.swizzle, 16) // tensor.dtype.itemsize
-        strips, length = (k // strip, rows) if self.k_major else (rows // strip, k)
-        cuts = next(cuts for cuts in (1, 2, 4, 8) if length // cuts <= _MAX_BOX and strips * cuts % share.size == 0)
-        self.box = (length // cuts, strip) if self.k_major else (strip, length // cuts)
-        self.map = (tma.WindowMap if self.is_window else tma.TensorMap)(tensor, (*self.box, 1), self.swizzle)
+        self.cut(share)
+        self.map = (tma.WindowMap if ragged == "k" else tma.TensorMap)(tensor, (*self.box, 1), self.swizzle)
         self.maps = [self.map]
 
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
-        for index, corner in self._boxes(tile, step):
+        for index, corner in self.boxes(tile, step):
             self.map.load(corner, slot.tiles[self].tile(self.box, index), slot.full, self.share.blocks)
 
     def prefetch(self, tile: Tile, step: Index) -> None:
         if self.map.tensor.offsets is None:  # or else the previous kernel says where the tensor is
-            for _, corner in self._boxes(tile, step):
+            for _, corner in self.boxes(tile, step):
                 self.map.prefetch_l2(corner)
-
-    def _boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
-        """This block's share: each one's place in the stage, and its corner in the tensor."""
-        (row, batch), down, across = tile.operand(self.side), self.rows // self.box[0], self.k // self.box[1]
-        k, last = tile.k_origin + step * self.k, batch if tile.ends.k is None else tile.ends.k
-        for first in range(0, down * across, self.share.size):
-            box = first + self.share.place
-            i, j = (box, 0) if across == 1 else (box % down, box // down)
-            yield (i, j), (row + i * self.box[0], k + j * self.box[1], last)
 
 
 class CopyLoader(MatrixLoader):

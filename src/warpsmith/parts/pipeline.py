@@ -52,7 +52,7 @@ class Loader:
     layout: Layout
     swizzle: int
     k_major: bool
-    maps: Sequence[tma.TensorMap] = ()
+    maps: Sequence[tma.TensorMap | tma.Im2colMap] = ()
     copied_bytes = 0
     """Those of the tile that `copy` brings."""
 

@@ -7,6 +7,7 @@ from ..lang import Tensor, Value, Variable, join, lane_index, unrolled, where
 from ..layout import Layout
 from .indexed import Indexed, unwrapped
 from .scheduler import Ends
+from .unfolded import Unfolded
 
 WARP_ROWS = 16
 Index = Value | int
@@ -83,7 +84,25 @@ class LaneRow:
         return self.columns.look_up(self.column + column_offset(j), self.n) if self.columns else column_offset(j)
 
 
-def lane_vector(matrix: Tensor | Indexed) -> int:
+class UnfoldedRow:
+    """The same in an `Unfolded` matrix."""
+
+    def __init__(self, region: Region, matrix: Unfolded, i: Index) -> None:
+        self.matrix, self.column = matrix, region.lane_column(0)
+        self.row = matrix.place(2, region.batch) + matrix.place(0, region.lane_row(i))
+
+    def load(self, j: Index, count: int) -> Value:
+        return self.matrix.load(self.row + self.matrix.place(1, self.column + column_offset(j)), count)
+
+    def store(self, j: Index, values: Value) -> None:
+        self.matrix.store(self.row + self.matrix.place(1, self.column + column_offset(j)), values)
+
+
+def lane_row(region: Region, matrix: Tensor | Indexed | Unfolded, i: Index) -> LaneRow | UnfoldedRow:
+    return UnfoldedRow(region, matrix, i) if isinstance(matrix, Unfolded) else LaneRow(region, matrix, i)
+
+
+def lane_vector(matrix: Tensor | Indexed | Unfolded) -> int:
     """How many of its elements a lane can take at once."""
     tensor, index = unwrapped(matrix)
     return 2 if tensor.contiguous_mode == 1 and tensor.vector >= 2 and not (index and index.mode == 1) else 1

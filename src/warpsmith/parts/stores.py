@@ -26,7 +26,8 @@ from ..lang import (
 )
 from ..layout import Layout
 from .indexed import Indexed, unwrapped
-from .region import WARP_ROWS, Fragment, LaneRow, lane_vector
+from .region import WARP_ROWS, Fragment, lane_row, lane_vector
+from .unfolded import Unfolded
 
 _ROW_BYTES = 128
 LEAST_TRANSPOSED = 48
@@ -90,12 +91,12 @@ class Staging:
 class DirectStore:
     """Each lane stores its own elements to an (M, N, batch) tensor of any layout, or scatters them."""
 
-    def __init__(self, tensor: Tensor | Indexed) -> None:
+    def __init__(self, tensor: Tensor | Indexed | Unfolded) -> None:
         self.tensor, self.dtype, self.vector = tensor, unwrapped(tensor)[0].dtype, lane_vector(tensor)
 
     def store(self, fragment: Fragment) -> None:
         for i in unrolled(2):
-            row = LaneRow(fragment.region, self.tensor, i)
+            row = lane_row(fragment.region, self.tensor, i)
             for access in unrolled(fragment.region.columns // 4 // self.vector):
                 j = access * self.vector
                 values = fragment.values.view(Layout(self.vector), j // 2 * 4 + i * 2 + j % 2)
@@ -125,6 +126,27 @@ class RowStore:
                         rows.store((row, column), box.load((row, own + column), vector, inside), where=inside)
                 with when(elect_one()):
                     tma.commit()  # an empty group, as the staging counts one for each use of a buffer
+
+
+class LineStore:
+    """For aligned rows that may lie anywhere. The warp stages a fragment, and each lane stores 16 bytes at a time."""
+
+    def __init__(self, matrix: Unfolded, width: int, staging: Staging) -> None:
+        self.matrix, self.staging, self.spec = matrix, staging, staging.spec(matrix.dtype, width)
+
+    def store(self, fragment: Fragment) -> None:
+        matrix, region, columns = self.matrix, fragment.region, self.spec.layout.shape[1]
+        across, batch = columns // matrix.vector, matrix.place(2, region.batch)
+        for first in range(0, region.columns, columns):
+            with self.staging.laid_out(fragment, first, self.spec) as box:
+                sync_warp()  # every lane's elements, before the rows are read
+                runs = [divmod(lane_index() + turn, across) for turn in range(0, WARP_ROWS * across, 32)]
+                loaded = [box.load((row, run * matrix.vector), matrix.vector) for row, run in runs]
+                for (row, run), values in zip(runs, loaded, strict=True):
+                    column = region.column + first + run * matrix.vector
+                    matrix.store(batch + matrix.place(0, region.row + row) + matrix.place(1, column), values)
+                with when(elect_one()):
+                    tma.commit()  # as in `RowStore`
 
 
 class TmaStore:
@@ -163,11 +185,15 @@ class TmaStore:
 
 
 def store_for(
-    tensor: Tensor | Indexed, width: int, staging: Staging | None, ragged: str
-) -> DirectStore | RowStore | TmaStore:
+    tensor: Tensor | Indexed | Unfolded, width: int, staging: Staging | None, ragged: str
+) -> DirectStore | RowStore | LineStore | TmaStore:
     """The fastest that can reach the tensor."""
     if isinstance(tensor, Indexed) or not (staging and staging.buffers):
         return DirectStore(tensor)
+    if isinstance(tensor, Unfolded):
+        size = tensor.dtype.itemsize
+        in_lines = tensor.contiguous_mode == 1 and tensor.vector * size == 16 and width * size % 32 == 0
+        return LineStore(tensor, width, staging) if in_lines else DirectStore(tensor)
     if tensor.contiguous_mode == 0 and tensor.vector == 8 and width >= LEAST_TRANSPOSED:
         return TmaStore(tensor, width, staging, ragged)
     if tensor.contiguous_mode != 1 or width * tensor.dtype.itemsize < 32:

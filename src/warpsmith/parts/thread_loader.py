@@ -22,13 +22,22 @@ class ThreadLoader:
     Only the first `count` of the `threads` may call it, as a small tile has no work for the others.
     """
 
-    def __init__(self, tensor: Tensor, side: Literal["m", "n"], tile: SharedTile, threads: int) -> None:
+    def __init__(
+        self,
+        tensor: Tensor,
+        side: Literal["m", "n"],
+        tile: SharedTile,
+        threads: int,
+        may_be_async: bool = True,
+        thread: Value | None = None,
+    ) -> None:
+        """`thread` is this one's number among the `threads`, unless they are the block's first."""
         self.tensor, self.side, self.tile = tensor, side, tile
         self.along_k = tensor.contiguous_mode != 0
         self.transposes = self.along_k != tile.k_major
         size, aligned = tensor.dtype.itemsize, tensor.contiguous_mode in (0, 1) and tensor.alignment >= _VECTOR_BYTES
         # cp.async moves 4 bytes at least, and transposes only by taking one element at a time.
-        self.is_async = target().cc >= 80 and (size >= 4 or (aligned and not self.transposes))
+        self.is_async = may_be_async and target().cc >= 80 and (size >= 4 or (aligned and not self.transposes))
         self.vector = _VECTOR_BYTES // size if aligned and not (self.transposes and self.is_async) else 1
 
         # Neighbouring threads take a run of one line, no longer than coalescing needs. A thread's further copies then
@@ -39,7 +48,8 @@ class ThreadLoader:
         across = run // self.vector
         down = gcd(lines, threads // across)
         self.count = down * across
-        own = thread_index() // across, thread_index() % across * self.vector
+        thread = thread_index() if thread is None else thread
+        own = thread // across, thread % across * self.vector
         further = product(range(0, lines, down), range(0, length, run))
         self.own_row, self.own_k = own if self.along_k else own[::-1]
         self.displacements = [pair if self.along_k else pair[::-1] for pair in further]

@@ -102,16 +102,22 @@ def _attributes(kernel: ir.Kernel, may_overlap: bool) -> list[Any]:
 def _encode(fields: ir.TensorMapFields) -> Any:
     cu = api()
     element = "TFLOAT32" if fields.element is tf32 else f"UINT{8 * fields.element.itemsize}"
+    if walk := fields.walk:
+        encode, steps = cu.cuTensorMapEncodeIm2col, (1, *walk.steps, 1)
+        box = [list(walk.lower), list(map(int, walk.upper)), *fields.box]
+    else:
+        encode, steps = cu.cuTensorMapEncodeTiled, (1,) * len(fields.shape)
+        box = [[cu.cuuint32_t(extent) for extent in fields.box]]
     return checked(
-        cu.cuTensorMapEncodeTiled(
+        encode(
             getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
             len(fields.shape),
             fields.address,
             [cu.cuuint64_t(extent) for extent in fields.shape],
             # The driver wants a list even for one mode, and then ignores it.
             [cu.cuuint64_t(stride) for stride in fields.byte_strides[1:] or (0,)],
-            [cu.cuuint32_t(extent) for extent in fields.box],
-            [cu.cuuint32_t(1)] * len(fields.shape),
+            *box,
+            [cu.cuuint32_t(step) for step in steps],
             cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
             getattr(
                 cu.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{f'{fields.swizzle}B' if fields.swizzle else 'NONE'}"

@@ -66,8 +66,10 @@ class Array(NamedTuple):
         return np.asarray(SimpleNamespace(__array_interface__={"version": 3, **layout}))
 
 
-def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The strides of a packed array."""
+def row_major(shape: tuple[int, ...], order: tuple[int, ...] = ()) -> tuple[int, ...]:
+    """The strides of a packed array, whose axes may lie in another `order`, slowest first."""
+    if order:
+        return tuple(prod(shape[faster] for faster in order[order.index(axis) + 1 :]) for axis in range(len(shape)))
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 

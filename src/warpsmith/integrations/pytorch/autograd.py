@@ -9,8 +9,9 @@ import torch
 
 from ...dtypes import bf16, f16, f32, f64
 from ...functions.calls import call
+from ...functions.described import named_kind
 from ...functions.indexed import Grouped, Indexed
-from ...functions.posing import Options, named_kind
+from ...functions.posing import Options
 from ...functions.recipes import Recipe, also_returning, as_text, from_text
 from ...parts.epilogue.derivatives import worth_keeping
 from . import ops

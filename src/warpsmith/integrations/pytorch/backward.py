@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import torch
 
 from ...functions.dequantize import dequantize
+from ...functions.described import reduced_shapes
 from ...functions.indexed import Grouped
 from ...functions.matmul import request
-from ...functions.posing import Options, reduced_shapes
+from ...functions.posing import Options
 from ...functions.recipes import Recipe, recipe
 from ...operators.scaled import ScaledOperand
 from ...operators.tables import is_per_group

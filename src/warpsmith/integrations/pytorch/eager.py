@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ...functions.described import first_array
 from ...functions.grouped import grouped_matmul
 from ...functions.halves import halves
 from ...functions.indexed import Indexed
 from ...functions.moe import moe
-from ...functions.posing import Options, first_array
+from ...functions.posing import Options
 from ...functions.problem_lists import rows_of
 from ...functions.recipes import Recipe, as_text
 from ...functions.requests import PRODUCTS, requested

@@ -9,10 +9,11 @@ import torch
 from ...dtypes import DType, dtype, f32, f64
 from ...formats import Format
 from ...functions.dequantize import result_type
+from ...functions.described import first_array, named_kind, reduced_shapes
 from ...functions.indexed import Grouped, Indexed
 from ...functions.moe import result_types
 from ...functions.placeholders import placeholders
-from ...functions.posing import Options, first_array, named_kind, pose, reduced_shapes
+from ...functions.posing import Options, pose
 from ...functions.problem_lists import rows_of
 from ...functions.quantize import format_for
 from ...functions.recipes import Recipe

@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
+from ...functions.described import reduced_shapes
 from ...functions.indexed import Grouped
-from ...functions.posing import Options, reduced_shapes
+from ...functions.posing import Options
 from ...functions.recipes import Recipe, with_graph
 from ...operators.tables import BY_RANKS
 from ...parts.epilogue.derivatives import shared_among

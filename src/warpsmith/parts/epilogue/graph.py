@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .functions import FUNCTIONS
+from .functions import FUNCTIONS, REDUCTIONS
 
 VIEWS = ("permute", "reshape")
 
@@ -72,6 +72,19 @@ class Graph:
 
         positions = self.evaluate(visit)
         return builder.finish([output._replace(node=positions[output.node]) for output in self.outputs])
+
+    def masked(self, mask: str) -> "Graph":
+        """Its reductions take in only the elements where that input is not zero."""
+        builder = Builder()
+        positions = self.evaluate(lambda node, operands: builder.add(node.function, tuple(operands), node.detail))
+
+        def node_of(output: Output) -> int:
+            if not output.reduction:
+                return positions[output.node]
+            identity = builder.add("constant", (), float(REDUCTIONS[output.reduction].identity).hex())
+            return builder.add("where", (builder.add("input", (), mask), positions[output.node], identity))
+
+        return builder.finish([output._replace(node=node_of(output)) for output in self.outputs])
 
     def reference(self, accumulators: Sequence[Any], inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Each output in float64, by NumPy, before any reduction. It is for checking kernels, which never use it."""

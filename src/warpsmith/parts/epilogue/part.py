@@ -1,6 +1,6 @@
 """The part that runs an epilogue's graph on each fragment of the accumulator."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...dtypes import DType, boolean, f32, f64
@@ -56,7 +56,6 @@ class Epilogue:
             for (name, _, reduction), out in ((output, outputs[output.name]) for output in graph.outputs)
         ]
         self.maps = [sink.map for sink in self.sinks if isinstance(sink, TmaStore)]
-        self.narrow = all(dtype.width == 16 and dtype.is_float for dtype in self.types.values())
         self.preloaded: dict[str, Value] = {}
 
     def prefetch(self, region: Region) -> None:
@@ -84,31 +83,38 @@ class Epilogue:
                     inputs[name] = source.fragment(self.preloaded[name], whole, slab, piece, self.width).named(name)
                 else:
                     inputs[name] = source.fragment(source.load(region), region, 0, 0, self.width).named(name)
-            results = self._evaluate(accumulator.fragments(slab, piece, self.width), inputs)
-            for output, sink in zip(self.graph.outputs, self.sinks, strict=True):
-                result = _spread(results[output.node], self.width // 2)
-                sink.store(Fragment(ready_for(self.types[output.name], result).named(output.name), region))
+            products = accumulator.fragments(slab, piece, self.width)
+            results = evaluate(self.graph, products, inputs, self.working, self.types)
+            for result, sink in zip(results, self.sinks, strict=True):
+                sink.store(Fragment(result, region))
 
-    def _evaluate(self, products: list[Value], inputs: Mapping[str, Value]) -> list[Value]:
-        def visit(node: Node, operands: list[Any]) -> Value:
-            match node.function:
-                case "accumulator":
-                    return products[int(node.detail)]
-                case "input":
-                    return inputs[node.detail]
-                case "constant":
-                    return constant(float.fromhex(node.detail), self.working)
-            function = FUNCTIONS[node.function]
-            special = function.for_f64 if self.working is f64 else function.for_16_bits if self.narrow else None
-            typed = (self._typed(x, is_condition=i < function.conditions) for i, x in enumerate(operands))
-            return (special or function.device)(*typed)
 
-        return self.graph.evaluate(visit)
+def evaluate(
+    graph: Graph, products: list[Value], inputs: Mapping[str, Value], working: DType, types: Mapping[str, DType]
+) -> Iterator[Value]:
+    """Each output, as long as a product and `ready_for` its type."""
+    is_narrow = all(dtype.width == 16 and dtype.is_float for dtype in types.values())
 
-    def _typed(self, value: Value, is_condition: bool) -> Value:
+    def typed(value: Value, is_condition: bool) -> Value:
         if not is_condition:
-            return value.to(self.working)
-        return value if value.dtype is boolean else value.to(self.working) != 0
+            return value.to(working)
+        return value if value.dtype is boolean else value.to(working) != 0
+
+    def visit(node: Node, operands: list[Any]) -> Value:
+        match node.function:
+            case "accumulator":
+                return products[int(node.detail)]
+            case "input":
+                return inputs[node.detail]
+            case "constant":
+                return constant(float.fromhex(node.detail), working)
+        function = FUNCTIONS[node.function]
+        special = function.for_f64 if working is f64 else function.for_16_bits if is_narrow else None
+        return (special or function.device)(*(typed(x, i < function.conditions) for i, x in enumerate(operands)))
+
+    results = graph.evaluate(visit)
+    for name, node, _ in graph.outputs:
+        yield ready_for(types[name], _spread(results[node], len(products[0]))).named(name)
 
 
 def ready_for(dtype: DType, value: Value) -> Value:

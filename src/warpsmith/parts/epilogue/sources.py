@@ -3,7 +3,8 @@
 from ...lang import Tensor, Value, lane_index, loop, minimum, prefetch_l2, registers, unrolled, when
 from ...layout import Layout
 from ..indexed import Indexed, unwrapped
-from ..region import WARP_ROWS, LaneRow, Region, lane_vector
+from ..region import WARP_ROWS, Region, lane_row, lane_vector
+from ..unfolded import Unfolded
 
 
 class TensorSource:
@@ -12,12 +13,14 @@ class TensorSource:
     Each lane loads just the elements that it needs, two at a time where alignment allows, so any layout will do.
     """
 
-    def __init__(self, matrix: Tensor | Indexed) -> None:
+    def __init__(self, matrix: Tensor | Indexed | Unfolded) -> None:
         self.matrix, self.vector = matrix, lane_vector(matrix)
         self.tensor: Tensor
         self.tensor, self.index = unwrapped(matrix)
-        indexed = self.index and self.index.mode
-        self.by_row, self.by_column = (i == indexed or not _is_zero(self.tensor.layout[i].stride) for i in range(2))
+        self.is_strided, indexed = isinstance(matrix, Tensor), self.index and self.index.mode
+        self.by_row, self.by_column = (
+            isinstance(matrix, Unfolded) or i == indexed or not _is_zero(self.tensor.layout[i].stride) for i in range(2)
+        )
 
     def _extents(self, region: Region) -> tuple[int, int, int]:
         """How many distinct elements a lane has: in a pair, across its pairs, and down its rows."""
@@ -30,7 +33,7 @@ class TensorSource:
 
     def prefetch(self, region: Region) -> None:
         """Start the region's lines on their way to L2, so that the loads need not wait for DRAM."""
-        if self.tensor.contiguous_mode != 1 or self.tensor.offsets or self.index:  # a hint must load nothing itself
+        if not self.is_strided or self.tensor.contiguous_mode != 1 or self.tensor.offsets:  # a hint must load nothing
             return
         (m, n, _), per_line = self.tensor.shape, 128 // self.tensor.dtype.itemsize
         across = -(-region.columns // per_line)
@@ -45,7 +48,7 @@ class TensorSource:
         pair, across, down = self._extents(region)
         loaded = registers(self.tensor.dtype, pair * across * down).named(f"{self.tensor.name}_loaded")
         for i in unrolled(down):
-            row = LaneRow(region, self.matrix, i)
+            row = lane_row(region, self.matrix, i)
             for access in unrolled(pair * across // self.vector):
                 loaded[i * across * pair + access * self.vector] = row.load(access * self.vector, self.vector)
         return loaded

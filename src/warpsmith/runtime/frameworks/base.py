@@ -74,6 +74,12 @@ class Framework:
         """A function that makes an uninitialised row-major array, on the device of the array that it is given."""
         raise NotImplementedError
 
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any] | None:
+        """The same, with its axes in that `order`, slowest first. None if the framework's arrays have no strides."""
+        return None
+
     def describe(self, x: Any, name: str) -> Array:
         """Packed 4-bit elements are counted one by one."""
         try:

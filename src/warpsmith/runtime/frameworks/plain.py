@@ -15,7 +15,18 @@ from ..simulator import settings
 from .base import Device, Framework
 
 
-class NumPy(Framework):
+class _Transposing(Framework):
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any]:
+        allocate, back = (
+            self.allocator(tuple(shape[axis] for axis in order), element),
+            tuple(np.argsort(order).tolist()),
+        )
+        return lambda like: allocate(like).transpose(back)
+
+
+class NumPy(_Transposing):
     name = "NumPy"
     address = attrgetter("ctypes.data")
 
@@ -32,7 +43,7 @@ class NumPy(Framework):
         return lambda like: np.empty(shape, element.numpy)
 
 
-class CuPy(Framework):
+class CuPy(_Transposing):
     name = "CuPy"
     address = attrgetter("data.ptr")
 

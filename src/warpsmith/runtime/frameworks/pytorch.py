@@ -59,15 +59,22 @@ class Torch(Framework):
         return partial(self.torch._C._cuda_getCurrentRawStream, x.get_device()) if x.is_cuda else int
 
     def allocator(self, shape: tuple[int, ...], element: DType) -> Callable[[Any], Any]:
+        return self.permuted_allocator(shape, element, ())
+
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any]:
         torch, native = self.torch, getattr(self.torch, element.numpy_name)
         # What torch.compile's own code allocates with, at a quarter of new_empty's cost. It uses the current device.
         quickly = getattr(getattr(torch._C._dynamo, "guards", None), "_empty_strided_cuda", None)
-        strides, current_device = row_major(shape), getattr(torch._C, "_cuda_getDevice", int)
+        strides, current_device = row_major(shape, order), getattr(torch._C, "_cuda_getDevice", int)
 
         def allocate(like: Any) -> Any:
             if quickly and like.is_cuda and like.get_device() == current_device():
                 return quickly(shape, strides, native)
-            return like.new_empty(shape, dtype=native)
+            return (
+                like.new_empty_strided(shape, strides, dtype=native) if order else like.new_empty(shape, dtype=native)
+            )
 
         return allocate
 
@@ -89,8 +96,12 @@ class FakeTorch(Torch):
         # A FakeTensor's data_ptr() is deprecated. Its offset still says how a real one would be aligned.
         self.address = lambda x: x.storage_offset() * x.element_size()
 
-    def allocator(self, shape: tuple[int, ...], element: DType) -> Callable[[Any], Any]:
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any]:
         native = getattr(self.torch, element.numpy_name)
+        if order:
+            return lambda like: like.new_empty_strided(shape, row_major(shape, order), dtype=native)
         return lambda like: like.new_empty(shape, dtype=native)
 
 

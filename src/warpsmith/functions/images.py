@@ -1,0 +1,83 @@
+"""From a convolution's arguments to its problem."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..dtypes import DType
+from ..formats import FORMATS
+from ..operators import views
+from ..operators.controls import GemmControls
+from ..operators.conv_problem import ConvProblem, offer_of
+from ..operators.problem import shapes_of
+from ..operators.scaled import ScaledOperand
+from ..operators.tables import check_table_type
+from ..parts import Prologue
+from ..runtime.overlap import Argument
+from ..runtime.program import Array, row_major
+from .described import Described
+from .recipes import Recipe
+
+
+class Images(Described):
+    def __init__(self, recipe: Recipe, given: tuple[Any, ...]) -> None:
+        self.picked: dict[str, tuple[Argument, Array]] = {}
+        """By label: the table of an image that is indexed, and the array that lies in memory."""
+        super().__init__(recipe, given)
+
+    def problem(self, out_dtype: Any, controls: GemmControls) -> ConvProblem:
+        recipe, geometry, (a, b) = self.recipe, self.recipe.geometry, (self.arguments[0], self.arguments[1])
+        assert geometry
+        if isinstance(out_dtype, str) and out_dtype in FORMATS:
+            raise TypeError(
+                f"`out_dtype` is {out_dtype!r}, and a convolution gives a plain array; use `ws.quantize` on it"
+            )
+        shapes = geometry.shapes((a.label, a.array.shape), (b.label, b.array.shape))
+        shape, self.rank = shapes.given_result(geometry.direction), len(shapes.windows)
+        bias, channels = shapes_of(self.inputs).get("bias"), shape[-1 - self.rank]
+        if bias not in (None, (channels,)):
+            raise ValueError(f"`bias` is {bias}, and must be ({channels},): one for each channel of the result {shape}")
+        factors = {recipe.labels[slot]: self.arguments[slot] for slot in range(2, self.first_input)}
+        prologue = Prologue(factors.get("input_scale"), factors.get("input_bias"), geometry.input_activation)
+        outputs = self.outputs(
+            shape, views.frames(recipe.graph, shape, shapes_of(self.inputs)), offer_of(a, b), out_dtype
+        )
+        operands = geometry.direction, shapes, (a, b), prologue if factors or prologue.activation else None
+        return ConvProblem.pose(*operands, recipe.graph, self.inputs, outputs, recipe.merges, controls, self.picked)
+
+    def _argument(self, label: str, slot: int, x: Any) -> Argument:
+        if type(x) in (ScaledOperand, list):
+            way_out = "stack it" if type(x) is list else "use `ws.dequantize`, or give int8's scales as `alpha`"
+            raise TypeError(f"`{label}` is a {type(x).__name__}, and a convolution takes plain arrays; {way_out}")
+        return super()._argument(label, slot, x)
+
+    def _picked(self, whole: Argument, table: Argument, axis: int) -> Argument:
+        check_table_type(table)
+        (label, slot, array), pixels, rank = whole, table.array.shape, len(table.array.shape)
+        if len(array.shape) != 2 or axis not in (0, -2) or rank < 2 or 1 < slot < self.first_input:
+            raise ValueError(
+                f"`{label}` is {array.shape}, indexed by {pixels} along axis {axis}. In a convolution only an image "
+                "can be indexed: as (rows, C), along axis 0, by an (N, *spatial) table of each pixel's row"
+            )
+        self.picked[label] = table, array
+        return whole._replace(
+            array=array._replace(shape=(pixels[0], array.shape[1], *pixels[1:]), strides=(0, 1, *[2] * (rank - 1)))
+        )
+
+    def _fresh(
+        self, kept: tuple[int, ...], returned: tuple[int, ...], element: DType, is_whole: bool
+    ) -> tuple[tuple[int, ...], Callable[[Any], Any]]:
+        """Channels come last if they do in either operand, as in torch."""
+        if is_whole and any(_has_channels_last(self.arguments[slot].array, self.rank) for slot in (0, 1)):
+            channels = len(kept) - 1 - self.rank
+            order = (*range(channels), *range(channels + 1, len(kept)), channels)
+            if allocator := self.framework.permuted_allocator(kept, element, order):
+                return row_major(kept, order), allocator
+        return super()._fresh(kept, returned, element, is_whole)
+
+
+def _has_channels_last(array: Array, rank: int) -> bool:
+    """Where its shape leaves that open, its strides say what was meant."""
+    channel, *spatial = (abs(stride) for stride in array.strides[-1 - rank :])
+    if array.shape[-1 - rank] == 1 and max(array.shape[-rank:]) > 1:
+        return channel == 1
+    return 0 < channel < max(spatial)

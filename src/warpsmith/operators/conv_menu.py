@@ -1,0 +1,36 @@
+"""The wgmma kernel's configurations for convolutions, whose GEMMs are tall, or for a filter's gradient deep."""
+
+from ..parts import ParallelSplitKScheduler, PingPong, StreamKScheduler
+from . import menu
+from .geometry import Direction
+from .menu import Choice, choice
+
+_TALL = (
+    choice(128, 256, 2, (2, 1)),
+    choice(128, 256, 2, (2, 1), scheduler=StreamKScheduler),
+    choice(256, 128, 2, (2, 1)),
+    choice(128, 128, 2, (2, 1), team=PingPong),
+    choice(256, 64, 2, team=PingPong),
+    choice(128, 64, 2, team=PingPong),
+    choice(64, 256, 2, team=PingPong, swapped=True),
+    choice(128, 32, 2, team=PingPong),
+    choice(64, 64, 1),
+    choice(128, 64, 2, (1, 1, 2)),
+)
+
+_DEEP = (
+    choice(128, 256, 2, (2, 1), scheduler=StreamKScheduler),
+    choice(128, 256, 2, scheduler=ParallelSplitKScheduler),
+    choice(128, 192, 2, scheduler=ParallelSplitKScheduler),
+    choice(64, 256, 1, scheduler=ParallelSplitKScheduler),
+    choice(64, 192, 1, scheduler=ParallelSplitKScheduler),
+    choice(64, 64, 1, scheduler=ParallelSplitKScheduler),
+    choice(128, 128, 2, (2, 1), team=PingPong),
+    choice(64, 64, 1),
+)
+
+
+def choices(direction: Direction, converts: bool, every: bool) -> tuple[Choice, ...]:
+    if converts:
+        return menu.CONVERTING
+    return _DEEP if direction == "wgrad" else _TALL

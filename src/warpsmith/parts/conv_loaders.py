@@ -1,0 +1,84 @@
+"""TMA's loaders for a convolution's operands, which are `Unfolded`. Neither has to be copied first."""
+
+from math import gcd
+from typing import Literal
+
+from ..dtypes import i32
+from ..lang import Value, tma, where
+from ..layout import Layout, make_layout
+from .cluster import Share
+from .loaders import BoxLoader
+from .pipeline import Slot
+from .scheduler import Tile
+from .unfolded import Coordinates, Index, Unfolded
+
+SPATIAL = "whd"
+"""An image's axes, fastest first. The digit that walks one from pixel to pixel has the same letter."""
+_NOWHERE = -1024
+"""A coordinate at which a whole box is zeros."""
+
+
+class Im2colLoader(BoxLoader):
+    """For the patches of a (c, g, spatial axes, n) tensor. A box is one tap's strip of channels, for a run of pixels.
+
+    The pixels are the rows, or for a filter's gradient K. A strip must not run on into the next group's channels.
+    """
+
+    def __init__(self, matrix: Unfolded, side: Literal["m", "n"], rows: int, k: int, share: Share) -> None:
+        strip = gcd(matrix.rule.strip, k if matrix.contiguous_mode == 1 else rows)
+        super().__init__(matrix, side, rows, k, strip * matrix.dtype.itemsize)
+        self.cut(share)
+        self.matrix, axes, origin = matrix, matrix.axes, dict(matrix.rule.origin)
+        self.spatial = [axis for axis in SPATIAL if axis in axes]
+        steps = matrix.coordinates(dict.fromkeys(self.spatial, 1))
+        self.walk = [(origin.get(axis, 0), matrix.extents[axis], steps[axis]) for axis in self.spatial]
+        channels = Layout(axes["c"].shape + (axes["g"].shape - 1) * axes["g"].stride.to(i32), 1)
+        images = matrix.source.at(make_layout(channels, *(axes[axis] for axis in (*self.spatial, "n"))))
+        self.map = tma.Im2colMap(images, self.walk, self.box, self.swizzle, channels_first=not self.k_major)
+        self.maps = [self.map]
+
+    def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
+        matrix, walked = self.matrix, (*self.spatial, "n")
+        for index, (row, k, batch) in self.boxes(tile, step):
+            (down, has_row), (along, has_k) = matrix.split(0, row), matrix.split(1, k, batch)
+            pixel, is_walked = (down, has_row) if self.k_major else (along, has_k)
+            if (last := list(pixel)[-1]) != "n":  # only the images go on beyond their end
+                pixel[last] = where(is_walked, pixel[last], 0)
+            digits = down | along | matrix.split(2, batch)[0]
+            stops = matrix.coordinates({name: digits[name] for name in walked})
+            shifts = matrix.coordinates({name: x for name, x in digits.items() if name not in walked})
+            has_tap = has_k if self.k_major else has_row
+            channel = where(has_tap, shifts["c"] + shifts["g"] * matrix.axes["g"].stride.to(i32), _NOWHERE)
+            corner = [start + stops[axis] for axis, (start, _, _) in zip(self.spatial, self.walk, strict=True)]
+            tap = [where(has_tap, shifts.get(axis, 0), 0) for axis in self.spatial]
+            box = slot.tiles[self].tile(self.box, index)
+            self.map.load((channel, *corner, stops["n"]), tap, box, slot.full, self.share.blocks)
+
+
+class FilterLoader(BoxLoader):
+    """For a (rows, channels, taps, groups) tensor whose K runs through the channels of some taps, in any order."""
+
+    def __init__(self, matrix: Unfolded, side: Literal["m", "n"], rows: int, k: int, share: Share) -> None:
+        super().__init__(matrix, side, rows, k)
+        self.cut(share, *[matrix.rule.strip] * (not self.k_major))
+        self.matrix, self.map = matrix, tma.TensorMap(matrix.source, (*self.box, 1, 1), self.swizzle)
+        self.maps = [self.map]
+
+    def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
+        for index, corner in self.boxes(tile, step):
+            box = slot.tiles[self].tile(self.box, index)
+            self.map.load(self._corner(*corner), box, slot.full, self.share.blocks)
+
+    def prefetch(self, tile: Tile, step: Index) -> None:
+        for _, corner in self.boxes(tile, step):
+            self.map.prefetch_l2(self._corner(*corner))
+
+    def _corner(self, row: Index, k: Index, batch: Index) -> tuple[Index, ...]:
+        matrix, along = self.matrix, self.matrix.place(1, k, batch)
+        at: Coordinates = (matrix.place(2, batch) + matrix.place(0, row) + along).coordinates
+        first, second, tap, group = (at.get(axis, 0) for axis in matrix.rule.axes)
+        return first, second, where(along.exists, tap, _NOWHERE), group
+
+
+def unfolding_tma_loader(matrix: Unfolded, side: Literal["m", "n"], rows: int, k: int, share: Share) -> BoxLoader:
+    return (Im2colLoader if "n" in matrix.rule.axes else FilterLoader)(matrix, side, rows, k, share)
