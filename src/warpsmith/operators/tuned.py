@@ -8,16 +8,20 @@ import hashlib
 import json
 import os
 import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from functools import lru_cache, singledispatch
+from math import gcd, prod
 from pathlib import Path
 from typing import Any
 
+from ..lang.tma import ALIGNMENT
 from ..parts.epilogue import Graph
 from ..runtime import cache
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from ..runtime.program import Array
+from .conv_problem import ConvProblem
 from .matrices import alignment
 from .offers import offer_for
 from .problem import GemmProblem
@@ -29,12 +33,12 @@ Cards = dict[str, dict[str, dict[str, Any]]]
 """For each kind of card and each key, a record that has at least "operator"."""
 
 
-def winner(problem: GemmProblem, device: Device) -> str | None:
+def winner(problem: GemmProblem | ConvProblem, device: Device) -> str | None:
     """The name of the operator that was fastest for this problem on this kind of card."""
     return winner_on(card(device), problem) if isinstance(device, CudaDevice) else None
 
 
-def winner_on(card: str, problem: GemmProblem) -> str | None:
+def winner_on(card: str, problem: GemmProblem | ConvProblem) -> str | None:
     # Winners differ from one M to the next, and so would the order of a row's sum.
     if problem.controls.batch_invariant or not (records := saved().get(card)):
         return None
@@ -107,15 +111,40 @@ def _gemm_key(problem: GemmProblem) -> str:
     words += (f"{name}.format={encoding.format}" for name, encoding in problem.out_encodings.items())
     words += [f"groups={problem.ragged}"] * bool(problem.groups)
     words += (f"{roles.get(label, label.lower())}.index={index.mode}" for label, index in problem.indices.items())
-    if len(problem.graph.nodes) > 1 or any(output.reduction for output in problem.graph.outputs):
-        words.append(f"epilogue={_digest(problem.graph, tuple(factors.items()))}")
-    if problem.merges and any(output.reduction for output in problem.graph.outputs):
-        words.append("merges")
+    return " ".join([*words, *_epilogue_and_controls(problem, factors)])
+
+
+@key.register
+def _conv_key(problem: ConvProblem) -> str:
+    """A transposed convolution is the data gradient that has its sizes."""
+    shapes, windows, prologue = problem.shapes, problem.windows, problem.prologue
+    words = ["conv", problem.direction, *(f"{x}={_joined(getattr(shapes, x))}" for x in ("input", "filter", "output"))]
+    steps = {
+        "stride": (1, [x.stride for x in windows]),
+        "padding": (0, [x.before if x.before == x.after else f"{x.before}+{x.after}" for x in windows]),
+        "dilation": (1, [x.dilation for x in windows]),
+        "groups": (1, [problem.groups]),
+    }
+    words += (f"{name}={_joined(each)}" for name, (usual, each) in steps.items() if set(each) != {usual})
+    factors = {"a.scale": prologue.scale, "a.bias": prologue.bias} if prologue else {}
+    for name, x in {"a": problem.a, "b": problem.b, **factors, **problem.inputs, **problem.outputs}.items():
+        if x:
+            indexed = ":indexed" * (x.label in problem.indices)
+            words.append(f"{name}={x.array.dtype.name}:{_image_layout(x.array)}{indexed}")
+    words += [f"a.activation={prologue.activation}"] if prologue and prologue.activation else []
+    return " ".join([*words, *_epilogue_and_controls(problem, {})])
+
+
+def _epilogue_and_controls(problem: GemmProblem | ConvProblem, renamed: Mapping[str, str]) -> Iterator[str]:
+    reduces = any(output.reduction for output in problem.graph.outputs)
+    if len(problem.graph.nodes) > 1 or reduces:
+        yield f"epilogue={_digest(problem.graph, tuple(renamed.items()))}"
+    if problem.merges and reduces:
+        yield "merges"
     default_precision = offer_for(problem.kinds).precisions[0].name
     for field in fields(problem.controls):
         if (value := getattr(problem.controls, field.name)) not in (field.default, default_precision):
-            words.append(f"{field.name}={value}")
-    return " ".join(words)
+            yield f"{field.name}={value}"
 
 
 def _roles(problem: GemmProblem) -> dict[str, str]:
@@ -133,11 +162,31 @@ def _layout(matrix: Array, majors: tuple[str, str]) -> str:
     """As "row16": which way it is contiguous, and its alignment in bytes. Then whatever else is special about it."""
     along, down = alignment(matrix, 1), alignment(matrix, 0)
     words = [f"{majors[down > along]}{max(along, down)}" if along or down else "strided"]
-    if repeated := [mode for mode, stride in enumerate(matrix.strides) if matrix.shape[mode] > 1 and not stride]:
-        words.append("broadcast" + "".join(map(str, repeated)))
+    words += _broadcast(matrix)
     if len(matrix.shape) > 3:
-        words.append("nested" + "x".join(map(str, matrix.shape[2:])))
+        words.append(f"nested{_joined(matrix.shape[2:])}")
     return ":".join(words + ["listed"] * matrix.is_listed)
+
+
+def _image_layout(array: Array) -> str:
+    """As "last16": where its channels come, and its alignment in bytes. Then whatever else is special about it."""
+    steps = {axis: stride for axis, stride in enumerate(array.strides) if array.shape[axis] > 1 and stride}
+    contiguous = next((axis for axis, stride in steps.items() if stride == 1), None)
+    if steps and (contiguous is None or min(steps.values()) < 0):
+        return ":".join(["strided", *_broadcast(array)])
+    size, is_last = array.dtype.itemsize, contiguous in (None, min(1, len(array.shape) - 1))
+    aligned = gcd(ALIGNMENT, array.address, *(stride * size for stride in steps.values() if stride != 1))
+    has_gaps = array.reach()[1] > size * prod(array.shape[axis] for axis in steps)
+    return ":".join([f"{'last' if is_last else 'first'}{aligned}", *["gaps"] * has_gaps, *_broadcast(array)])
+
+
+def _broadcast(array: Array) -> list[str]:
+    repeated = [axis for axis, stride in enumerate(array.strides) if array.shape[axis] > 1 and not stride]
+    return ["broadcast" + "".join(map(str, repeated))] if repeated else []
+
+
+def _joined(extents: Iterable[object]) -> str:
+    return "x".join(map(str, extents))
 
 
 @lru_cache(maxsize=256)
