@@ -66,18 +66,25 @@ class Images(Described):
     def _fresh(
         self, kept: tuple[int, ...], returned: tuple[int, ...], element: DType, is_whole: bool
     ) -> tuple[tuple[int, ...], Callable[[Any], Any]]:
-        """Channels come last if they do in either operand, as in torch."""
-        if is_whole and any(_has_channels_last(self.arguments[slot].array, self.rank) for slot in (0, 1)):
+        if is_whole and self._wants_channels_last():
             channels = len(kept) - 1 - self.rank
             order = (*range(channels), *range(channels + 1, len(kept)), channels)
             if allocator := self.framework.permuted_allocator(kept, element, order):
                 return row_major(kept, order), allocator
         return super()._fresh(kept, returned, element, is_whole)
 
+    def _wants_channels_last(self) -> bool:
+        """Unless the geometry says, they come last if they do in either operand, as in torch."""
+        assert self.recipe.geometry
+        if (pinned := self.recipe.geometry.channels_last) is not None:
+            return pinned
+        operands = (self.arguments[slot].array for slot in (0, 1))
+        return any(has_channels_last(x.shape, x.strides, self.rank) for x in operands)
 
-def _has_channels_last(array: Array, rank: int) -> bool:
-    """Where its shape leaves that open, its strides say what was meant."""
-    channel, *spatial = (abs(stride) for stride in array.strides[-1 - rank :])
-    if array.shape[-1 - rank] == 1 and max(array.shape[-rank:]) > 1:
+
+def has_channels_last(shape: tuple[int, ...], strides: tuple[int, ...], rank: int) -> bool:
+    """Where its shape leaves that open, its strides say what was meant. It takes symbolic sizes too."""
+    channel, *spatial = (abs(stride) for stride in strides[-1 - rank :])
+    if shape[-1 - rank] == 1 and any(n > 1 for n in shape[-rank:]):
         return channel == 1
-    return 0 < channel < max(spatial)
+    return any(0 < channel < stride for stride in spatial)

@@ -83,6 +83,10 @@ def with_graph(given: Recipe, graph: Graph) -> Recipe:
     return _shared(graph, *list(vars(given).values())[1:])
 
 
+def with_geometry(given: Recipe, geometry: Geometry) -> Recipe:
+    return _shared(*list(vars(given).values())[:-1], geometry)
+
+
 def follow(value: Term, epilogue: Any, out: Any) -> tuple[dict[str, Any], list[Any], dict[str, bool]]:
     """Apply the caller's `epilogue` to `value`: its results by name, where they go, and options for `recipe`."""
     trace = value.trace

@@ -68,6 +68,8 @@ class Geometry(NamedTuple):
     output_padding: tuple[int, ...] = (0,)
     """For a transposed convolution, which is a data gradient that has no `size`."""
     input_activation: str | None = None
+    channels_last: bool | None = None
+    """Whether a new result has its channels last. By default it has if either operand has."""
 
     @classmethod
     def of(cls, direction: Direction, stride: Any, padding: Any, dilation: Any, groups: Any, **others: Any) -> Geometry:
