@@ -56,7 +56,13 @@ class Case(NamedTuple):
         return [stored(integers(*shape, dtype=dtype, seed=i), layout) for i, shape in enumerate(shapes)]
 
     def run(self, direction, a, b, **options):
+        """A data gradient is also a convolution that is "transposed"."""
         steps = self.stride, self.padding, self.dilation, self.groups
+        if direction == "transposed":
+            axes = zip(self.image, self.pads, self.taps, self.each("dilation"), self.each("stride"), strict=True)
+            extra = [(n + sum(pad) - (taps - 1) * step - 1) % stride for n, pad, taps, step, stride in axes]
+            function, bias = getattr(ws, f"conv_transpose{len(self.image)}d"), options.pop("bias", None)
+            return function(a, b, bias, self.stride, self.padding, extra, self.groups, self.dilation, **options)
         if direction == "fprop":
             return getattr(ws, f"conv{len(self.image)}d")(a, b, options.pop("bias", None), *steps, **options)
         if direction == "dgrad":

@@ -1,16 +1,28 @@
 """Making the functions run an operator that the cost model would not pick here."""
 
 from contextlib import contextmanager
+from types import SimpleNamespace
 from unittest.mock import patch
 
+from warpsmith.arch import Arch
 from warpsmith.functions import warm
 from warpsmith.operators import selection
+from warpsmith.operators.conv_problem import ConvProblem
 from warpsmith.operators.forms import Form
 from warpsmith.operators.general import GeneralGemm
+from warpsmith.operators.implicit import GeneralConv
+
+
+def conv_operators(problem, cc=90, family=None, every=False):
+    """Those that a card would rank, best first, if it had only that `family`."""
+    with patch.object(selection, "CONVOLUTIONS", (family,) if family else selection.CONVOLUTIONS):
+        return selection.ranked(problem, SimpleNamespace(arch=Arch(cc)), every)
 
 
 def general_operators(problem, cc):
     """Those written for that card. An H100 and the simulator run their very source."""
+    if isinstance(problem, ConvProblem):
+        return conv_operators(problem, cc, GeneralConv)
     form = Form.of(problem, problem.stored)
     return [x for x in GeneralGemm.of_form(form, None, cc, every=False) if not x.objection(problem)]
 
@@ -31,3 +43,8 @@ def on_card(cc):
     if cc == 90:
         return forced(selection.best)
     return forced(lambda problem, device: min(general_operators(problem, cc), key=lambda x: x.seconds(problem, device)))
+
+
+def in_family(family, cc=90, among=lambda operator: True):
+    """For convolutions: the best of that family's operators for that card, `among` those that the test wants."""
+    return forced(lambda problem, device: next(filter(among, conv_operators(problem, cc, family, every=True))))

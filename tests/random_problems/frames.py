@@ -94,15 +94,19 @@ class Frames:
         self.checks.append((frame, memory, compare, written))
         return frame.view(memory)
 
-    def _frame(self, name, x, in_rows, fill):
-        draw, form, line = self.draw, self.draw.of_form(f"{name} layout"), 16 // x.itemsize
-        spacing = "packed" if draw.is_tidy else form.choice(_SPACINGS[: -1 if in_rows else None])
-        order, turn = list(range(x.ndim))[::-1], 1 if draw.is_tidy else form.random()
+    def _layout(self, form, rank, in_rows):
+        """The spacing, and the axes from the fastest to the slowest."""
+        spacing = "packed" if self.draw.is_tidy else form.choice(_SPACINGS[: -1 if in_rows else None])
+        order, turn = list(range(rank))[::-1], 1 if self.draw.is_tidy else form.random()
         if turn < 0.3 and not in_rows:
             order[:2] = order[:2][::-1]
-        if form.random() < 0.2 and not draw.is_tidy:
+        if form.random() < 0.2 and not self.draw.is_tidy:
             order[1:] = form.sample(order[1:], len(order[1:]))
+        return spacing, order
 
+    def _frame(self, name, x, in_rows, fill):
+        draw, line = self.draw, 16 // x.itemsize
+        spacing, order = self._layout(draw.of_form(f"{name} layout"), x.ndim, in_rows)
         strides, span = [0] * x.ndim, draw.between(2, 3) if spacing == "stepped" else 1
         for axis in order:
             strides[axis], span = span, span * max(x.shape[axis], 1)
@@ -114,6 +118,16 @@ class Frames:
         draw.notes[name] = f"{x.dtype.name} {x.shape} with strides {tuple(strides)}, {offset} elements into its frame"
         before = np.full((offset + span + band) * x.itemsize, fill, np.uint8)
         return _Frame(name, before, x.dtype, x.shape, strides, offset)
+
+
+class ImageFrames(Frames):
+    """Most images and filters have their channels last, and many are packed."""
+
+    def _layout(self, form, rank, in_rows):
+        spacing, order = super()._layout(form, rank, in_rows)
+        if rank > 2 and (self.draw.is_tidy or form.random() < 0.75):
+            order = [1, *range(rank - 1, 1, -1), 0]
+        return "packed" if form.random() < 0.5 else spacing, order
 
 
 class _Frame(NamedTuple):

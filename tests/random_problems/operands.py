@@ -86,11 +86,11 @@ class Operands:
             known, given, axis = known.mT, given.mT, axis and -3 - axis
         return known, ws.Indexed(given, index, axis) if axis else given
 
-    def multiply(self, a, b):
+    def multiply(self, a, b, times=np.matmul):
         if self.precision != "int4":
-            return a @ b
+            return times(a, b)
         pairs = zip(_nibbles(a, self.kinds["a"]), _nibbles(b, self.kinds["b"]), strict=True)
-        return sum(x @ y for x, y in pairs)
+        return sum(times(x, y) for x, y in pairs)
 
     def options(self):
         """The keywords that every product takes."""
@@ -112,7 +112,7 @@ def gathered(draw, frames, name, known, length, axis):
     extent = known.shape[axis]
     index = draw.random.integers(0, extent, length)
     index = with_strays(draw, f"{name}.index", index, extent)
-    is_inside = ((index >= 0) & (index < extent)).reshape(-1, *[1] * (-1 - axis))
+    is_inside = ((index >= 0) & (index < extent)).reshape(*index.shape, *[1] * (-1 - axis))
     return known.take(index, axis, mode="clip") * is_inside, frames.input(f"{name}.index", index)
 
 

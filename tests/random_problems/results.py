@@ -70,7 +70,7 @@ class Results:
         """`owners` broadcasts to a result of two axes, and has `count` for what lies in no group."""
         self.groups, self.owners, self.written = count, owners, np.True_ if owners is None else owners < count
 
-    def linear(self, x, closes_over_arrays=True):
+    def linear(self, x, closes_over_arrays=True, takes_bias=True):
         """The keywords of `matmul` whose bare product is `x`."""
         draw, keywords, initial = self.draw, {}, None
         if draw.chance("alpha", 0.3):
@@ -85,7 +85,7 @@ class Results:
             else:
                 c, keywords["c"] = self.term("c", x.shape)
             x = x + beta * c
-        if draw.chance("bias", 0.35):
+        if draw.chance("bias", 0.35 * takes_bias):
             bias, keywords["bias"] = self.bias("bias", x.shape)
             x = x + bias
         slack = None
@@ -210,11 +210,14 @@ class Results:
             written["scale"] = quantized.swizzled(written["scale"])
         return self.frames.quantized_output("out", q, written)
 
+    def _may_keep(self, axis):
+        return True
+
     def _reduction(self, name, x):
         """What an epilogue calls, and its output. A sum may round as it goes."""
         form = self.draw.of_form(name)
         function, keepdims = form.choice(list(_REDUCTIONS)), form.random() < 0.3
-        axis = tuple(i for i in range(x.ndim) if form.random() < 0.5) or None
+        axis = tuple(i for i in range(x.ndim) if form.random() < 0.5 or not self._may_keep(i)) or None
         self.draw.notes[f"{name} is"] = f"{function} over {axis}"
         over = {"axis": axis, "keepdims": keepdims, "where": self.written}
         known = _REDUCTIONS[function](x, **over)

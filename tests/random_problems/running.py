@@ -2,24 +2,31 @@
 
 import warpsmith as ws
 from tests.forcing import forced, general_operators
+from tests.random_problems import convolutions
 from tests.random_problems.draws import Draw
-from tests.random_problems.frames import Frames
+from tests.random_problems.frames import Frames, ImageFrames
 from tests.random_problems.operations import ROTA, menu_configuration
 from warpsmith.operators import selection
 
 _CHOOSERS = [*["the model"] * 3, *["lot"] * 13, 75, 80, 80, 89]
 """Of the operator. A number is a card, whose general kernels draw lots."""
 _best = selection.best
+FIRST_CONVOLUTION = 100_000
+"""The forms from this one on are convolutions."""
+
+
+def _rota(form):
+    return ROTA if form < FIRST_CONVOLUTION else convolutions.ROTA
 
 
 def operation_of(form):
-    return ROTA[form % len(ROTA)]
+    return (rota := _rota(form))[form % len(rota)]
 
 
 def check(device, form, problem, is_large):
-    operation, (rounds, place) = operation_of(form), divmod(form, len(ROTA))
-    draw = Draw(form, problem, is_large, turn=rounds * ROTA.count(operation) + ROTA[:place].count(operation))
-    frames, sms = Frames(draw, device), draw.of_form("sms").choice([4, 4, 5, 8])
+    operation, (rounds, place) = operation_of(form), divmod(form, len(rota := _rota(form)))
+    draw = Draw(form, problem, is_large, turn=rounds * rota.count(operation) + rota[:place].count(operation))
+    frames, sms = (Frames if rota is ROTA else ImageFrames)(draw, device), draw.of_form("sms").choice([4, 4, 5, 8])
     chooser = "the model" if operation is menu_configuration else draw.pick("operator by", _CHOOSERS)
     try:
         with forced(lambda *asked: _chosen(draw, chooser, *asked)), ws.simulator(sms=sms, time_limit=None):

@@ -1,4 +1,4 @@
-"""Seeded problems over every operation, type and layout: a few in the simulator, and 3,000 on a GPU."""
+"""Seeded problems over every operation, type and layout: a few in the simulator, and 3,900 on a GPU."""
 
 import os
 import traceback
@@ -6,7 +6,7 @@ import traceback
 import pytest
 import torch
 
-from tests.random_problems.running import check, operation_of
+from tests.random_problems.running import FIRST_CONVOLUTION, check, operation_of
 from tests.support import Gpu, Host
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
@@ -16,6 +16,10 @@ def cases(device, forms, problems, *marks):
     place = "gpu" if device.is_gpu else "simulator"
     for form in forms:
         yield pytest.param(device, form, problems, marks=marks, id=f"{place}-{form}-{operation_of(form).__name__}")
+
+
+def convolutions(*limits):
+    return [FIRST_CONVOLUTION + i for i in range(*limits)]
 
 
 def exit_after_a_fault(capfd):
@@ -36,6 +40,9 @@ def exit_after_a_fault(capfd):
         *cases(Host(), range(14), 1),
         *cases(Host(), range(14, 128), 1, slow),
         *cases(Gpu(), range(500), 6, gpu, slow),
+        *cases(Host(), convolutions(4), 1),
+        *cases(Host(), convolutions(4, 20), 1, slow),
+        *cases(Gpu(), convolutions(300), 3, gpu, slow),
     ],
 )
 def test_the_problems_of_a_form(device, form, problems, record_property, capfd):
