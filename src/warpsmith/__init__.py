@@ -49,6 +49,7 @@ from .operators.aliases import (
 )
 from .operators.arguments import GemmArguments, PerformanceControls, RuntimeArguments
 from .operators.controls import GemmControls
+from .operators.conv_arguments import ConvArguments
 from .operators.discovery import Manifest, explain, get_operators
 from .operators.epilogue_arguments import EpilogueArguments, Load, Store, Transport
 from .operators.grouped import GroupedGemmArguments, IndexPtrGroupedGemmArguments
@@ -74,6 +75,7 @@ __all__ = [
     "BFloat16",
     "CompileError",
     "CompiledArtifact",
+    "ConvArguments",
     "CuTeDSLProvider",
     "DeadlockError",
     "DenseTensor",

@@ -10,7 +10,7 @@ import warpsmith as ops
 from tests.exact_operands import operand, put, values
 from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product
 from warpsmith.arch import SM90A
-from warpsmith.operators import builtin, hopper, menu
+from warpsmith.operators import hopper, menu
 from warpsmith.runtime import nvrtc
 
 A, B = integers(72, 40), integers(40, 88, seed=1)
@@ -44,6 +44,10 @@ def test_every_operator_found_runs(device):
         assert_exact(result(device, args), product(A, B))
 
 
+def is_dense_gemm(metadata):
+    return metadata.operator_class.supported_args_type is ops.GemmArguments
+
+
 def tensor_for(constraints, values):
     values = values.astype(constraints.dtype.numpy)
     if constraints.stride is None:
@@ -61,7 +65,7 @@ def is_as_its_metadata_says(device, op):
     op.run(args)
     assert_exact(result(device, args), product(a, b))
 
-    programs = op._programs(builtin._problem(args), SM90A, 132)
+    programs = op._programs(op._problem(args), SM90A, 132)
     (kernel,) = (program.kernel for program in programs if program.kernel.name.endswith("_gemm"))
     (m, n, k), size = design.tile_shape, operands.A.dtype.itemsize
     staged = sum(buffer.size for buffer in kernel.buffers if buffer.name in ("a_shared", "b_shared", "ring"))
@@ -71,7 +75,7 @@ def is_as_its_metadata_says(device, op):
 
 @pytest.mark.parametrize("share", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 5))])
 def test_metadata_is_true(device, share):
-    for op in ops.get_operators(None, lambda metadata: not metadata.design.form.groups, None, "warpsmith")[share::401]:
+    for op in ops.get_operators(None, is_dense_gemm, None, "warpsmith")[share::401]:
         if op.metadata.design.form.has_layouts:
             is_as_its_metadata_says(device, op)
 
@@ -88,7 +92,7 @@ def test_listed_quantised_operators_run_what_they_claim(device, share):
 
 
 def test_operators_are_few_small_unique_values():
-    hopper._operator.cache_clear()
+    hopper.operator_of.cache_clear()
     tracemalloc.start()
     operators = ops.get_operators(providers=[ops.CuTeDSLProvider])
     assert tracemalloc.get_traced_memory()[1] < 10e6

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from ..operators import selection, uneven
-from ..operators.builtin import check
+from ..operators.limits import check
 from ..operators.plans import Plan
 from ..runtime.frameworks import BY_TYPE, NeedsIntegration, common, wait
 from ..runtime.lists import Addresses

@@ -11,7 +11,7 @@ from ..dtypes import DType, bf16, dtype, e2m1, e4m3, f16, f32, u8
 from ..errors import DriverError
 from ..formats import FORMATS
 from ..operators import cost, selection
-from ..operators.builtin import BuiltinGemm
+from ..operators.builtin_operator import BuiltinOperator
 from ..operators.offers import Kind
 from ..operators.operator import raw_stream
 from ..operators.plans import LINE
@@ -75,7 +75,7 @@ class Layout(NamedTuple):
 
 class _Choice(NamedTuple):
     posed: posing.Posed
-    operator: BuiltinGemm
+    operator: BuiltinOperator[Any]
     slots: list[str]
     scratch_bytes: int
 

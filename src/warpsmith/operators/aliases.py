@@ -10,6 +10,7 @@ from .. import arch, dtypes
 from ..lang import ceil_div
 from . import (
     arguments,
+    conv_arguments,
     epilogue_arguments,
     grouped,
     heuristics,
@@ -61,6 +62,7 @@ def install(package_name: str) -> None:
         "arch": _take(targets, "ArchPortability", "TargetSm"),
         "arguments": {
             **_take(arguments, "GemmArguments", "GemmProblemSize", "PerformanceControls", "RuntimeArguments"),
+            **_take(conv_arguments, "ConvArguments"),
             **_take(grouped, "GroupedGemmArguments", "IndexPtrGroupedGemmArguments"),
             **_take(operand, "DenseTensor", "Operand"),
             **_take(scaled, "ScaledOperand", "ScaleMode", "ScaleSwizzleMode"),

@@ -13,7 +13,7 @@ from ..runtime.lists import Addresses
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
 from .matrices import fewest_modes
-from .plans import Plan
+from .plans import Launches, Plan
 from .problem import GemmProblem
 from .schedule import GemmLaunches
 
@@ -43,7 +43,7 @@ class Source(NamedTuple):
 
 
 class Band(NamedTuple):
-    launches: GemmLaunches
+    launches: Launches
     sources: list[Source]
     """One for each of its slots, unless it is the whole problem."""
 
@@ -51,21 +51,21 @@ class Band(NamedTuple):
 def split(problem: GemmProblem, schedule: Callable[[GemmProblem], GemmLaunches]) -> list[Band]:
     """As a rule, one band. The cuts depend only on shapes and strides, so the bits are the same on every run."""
 
-    def within(box: Box, band: Band) -> Iterator[Band]:
-        pieces = _pieces(band.launches)
+    def within(box: Box, launches: GemmLaunches, sources: list[Source]) -> Iterator[Band]:
+        pieces = _pieces(launches)
         if pieces == 1 or not (boxes := _cut(problem, batch, box, pieces)):
-            yield band
+            yield Band(launches, sources)
             return
         for smaller in boxes:
-            part, sources = _part(problem, batch, smaller)
-            yield from within(smaller, Band(schedule(part), sources))
+            part, own = _part(problem, batch, smaller)
+            yield from within(smaller, schedule(part), own)
 
     if (
         problem.parts or problem.groups or problem.indices or problem.unfoldings
     ):  # none of these need end where a band does
         return [Band(schedule(problem), [])]
     batch = _batch_axes(problem)
-    return list(within(tuple(map(range, (*problem.size[:2], *batch))), Band(schedule(problem), [])))
+    return list(within(tuple(map(range, (*problem.size[:2], *batch))), schedule(problem), []))
 
 
 def in_turn(plans: list[tuple[Plan, list[Source]]], guard: Guard) -> Plan:

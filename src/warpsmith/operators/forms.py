@@ -174,10 +174,14 @@ class Form(NamedTuple):
             return IndexPtrGroupedGemmOperandsMetadata(a, b, out, _OFFSETS, self.groups, self.precision.accumulator)
         return GemmOperandsMetadata(a, b, out, self.precision.accumulator)
 
+    @property
+    def types(self) -> str:
+        """As an operator's name has them, with the precision unless that is the default."""
+        names = [*dict.fromkeys(map(offers.name, (self.a_kind, self.b_kind))), offers.name(self.out_kind)]
+        return ".".join(["_".join(names), *[self.precision.name] * (not self.is_default)])
+
     def __str__(self) -> str:
-        types = [*dict.fromkeys(map(offers.name, (self.a_kind, self.b_kind))), offers.name(self.out_kind)]
-        words = ["_".join(types), *[self.precision.name] * (not self.is_default), f"{self.a}_{self.b}_{self.out}"]
-        return ".".join(words + [f"groups_{self.groups}"] * bool(self.groups))
+        return ".".join([self.types, f"{self.a}_{self.b}_{self.out}", *[f"groups_{self.groups}"] * bool(self.groups)])
 
 
 @cache

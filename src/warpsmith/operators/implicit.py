@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, ClassVar
 
@@ -12,9 +12,9 @@ from ..arch import SM90A, Arch
 from ..parts.conversion import written_terms
 from ..parts.precision import F32, F64
 from . import bands, conv_menu, cost
-from .arguments import RuntimeArguments
-from .builtin import BuiltinGemm
+from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .builtin_conv import BuiltinConv, ConvDesignMetadata
+from .conv_arguments import ConvArguments
 from .conv_problem import ConvProblem
 from .forms import Form
 from .general import GeneralGemm
@@ -22,6 +22,7 @@ from .geometry import Direction
 from .hopper import operator_of
 from .lowering import is_beyond_tma, lowered
 from .metadata import EpilogueMetadata
+from .mma import SimtFma
 from .plans import Launches
 from .problem import GemmProblem
 
@@ -39,7 +40,7 @@ class ImplicitConv(BuiltinConv):
     def of_form(
         cls, form: Form, direction: Direction, epilogue: EpilogueMetadata | None, cc: int | None, every: bool
     ) -> list[BuiltinConv]:
-        return [_wrapped(cls, gemm, direction) for gemm in cls._gemms(form, direction, epilogue, cc, every)]
+        return [_wrapped(cls, gemm, form, direction) for gemm in cls._gemms(form, direction, epilogue, cc, every)]
 
     @classmethod
     @abstractmethod
@@ -47,10 +48,16 @@ class ImplicitConv(BuiltinConv):
         cls, form: Form, direction: Direction, epilogue: EpilogueMetadata | None, cc: int | None, every: bool
     ) -> Iterable[BuiltinGemm]: ...
 
+    @staticmethod
+    @abstractmethod
+    def _named(design: Any) -> tuple[str, list[str]]:
+        """From a GEMM's design: the kernel and the traits, for `described`."""
+
     def objection(self, problem: ConvProblem) -> str | None:
         gemm = self._gemm(problem)
         if self.BY_TMA and gemm.remembered("beyond TMA", lambda: is_beyond_tma(gemm)):
-            return "its strides, padding or dilation are beyond TMA's im2col mode"
+            size, stride, dilation, padding, _ = zip(*problem.windows, strict=True)
+            return f"a filter of {size} with {stride=}, {padding=} and {dilation=} is beyond TMA's im2col mode"
         return self.design.gemm.objection(gemm)
 
     def _gemm(self, problem: ConvProblem) -> GemmProblem:
@@ -73,7 +80,7 @@ class WgmmaConv(ImplicitConv):
     """Hopper's convolution, whose patches come by TMA in im2col mode."""
 
     BY_TMA = True
-    supported_args_type = RuntimeArguments
+    supported_args_type = ConvArguments
     designed_for_min_cc = 90
 
     @classmethod
@@ -89,12 +96,16 @@ class WgmmaConv(ImplicitConv):
         gemms = filter(None, (operator_of(x, form, epilogue) for x in conv_menu.choices(direction, converts, every)))
         return {x.metadata.operator_name: x for x in gemms}.values()
 
+    @staticmethod
+    def _named(design: Any) -> tuple[str, list[str]]:
+        return "wgmma_conv", design.choice.traits()
+
 
 class GeneralConv(ImplicitConv):
     """A convolution on any card, in any precision and of any geometry, whose threads load its patches."""
 
     BY_TMA = False
-    supported_args_type = RuntimeArguments
+    supported_args_type = ConvArguments
     designed_for_min_cc = GeneralGemm.designed_for_min_cc
 
     @classmethod
@@ -103,17 +114,14 @@ class GeneralConv(ImplicitConv):
     ) -> Iterable[BuiltinGemm]:
         return GeneralGemm.of_form(form, epilogue, cc, every)
 
+    @staticmethod
+    def _named(design: Any) -> tuple[str, list[str]]:
+        return "simt_conv" if design.mma_instruction_type is SimtFma else "mma_conv", [f"sm{design.generation}"]
+
 
 @lru_cache(maxsize=4096)
-def _wrapped(family: Any, gemm: BuiltinGemm, direction: Direction) -> BuiltinConv:
-    shared = {
-        name: getattr(gemm.design, name) for name in ConvDesignMetadata.__dataclass_fields__ if name != "direction"
-    }
-    design = ImplicitDesignMetadata(**shared, direction=direction, gemm=gemm)
-    name = (
-        gemm.metadata.operator_name.replace("_gemm.", f"_{direction}.")
-        .replace(".column_row_any", "")
-        .replace(".any_any_any", "")
-    )
-    operator: BuiltinConv = family(replace(gemm.metadata, operator_name=name, operator_class=family, design=design))
-    return operator
+def _wrapped(family: type[ImplicitConv], gemm: BuiltinGemm, form: Form, direction: Direction) -> BuiltinConv:
+    shared = {x.name: getattr(gemm.design, x.name) for x in fields(GemmDesignMetadata) if x.name != "form"}
+    design = ImplicitDesignMetadata(**shared, form=form, direction=direction, gemm=gemm)
+    (kernel, traits), (target,) = family._named(gemm.design), gemm.metadata.supported_targets
+    return family(described(family, kernel, str(target), design, traits, gemm.metadata.epilogue))

@@ -1,36 +1,60 @@
 """Which built-in operator runs a problem. The functions ask here, as they take more than the operators' arguments."""
 
+from typing import Any
+
 from ..runtime import bundles, nvrtc
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from . import tuned
-from .builtin import BuiltinGemm, check
-from .builtin_conv import BuiltinConv, check_conv, form_of
+from .builtin import BuiltinGemm
+from .builtin_conv import BuiltinConv, form_of
+from .builtin_operator import BuiltinOperator
 from .conv_problem import ConvProblem
 from .forms import Form
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
 from .implicit import GeneralConv, WgmmaConv
+from .limits import check, check_conv
+from .operator import Operator
 from .problem import GemmProblem
 from .provider import WarpsmithProvider
 
 FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
 """The first that can run a problem does."""
-_GROUPED: tuple[type[BuiltinGemm], ...] = (GroupedWgmmaGemm, GroupedGeneralGemm)
-for _family in FAMILIES + _GROUPED:
+CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (WgmmaConv, GeneralConv)
+"""Likewise."""
+_ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
+for _family in _ALL:
     WarpsmithProvider.register(_family)
 
 
-CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (WgmmaConv, GeneralConv)
-
-
-def ranked(problem: GemmProblem | ConvProblem, device: Device, every: bool = False) -> list[BuiltinGemm]:
+def ranked(problem: GemmProblem | ConvProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:
     """Best first, by the cost model. `every` adds those that are off the menu, and that only a tuner picks."""
-    if isinstance(problem, ConvProblem):
-        check_conv(problem)
-        asked = form_of(problem), problem.direction, None, device.arch.cc, every
-        able = ([x for x in family.of_form(*asked) if not x.objection(problem)] for family in CONVOLUTIONS)
-        return sorted(next(filter(None, able)), key=lambda operator: operator.seconds(problem, device))
+    able = _convolutions(problem, device, every) if isinstance(problem, ConvProblem) else _gemms(problem, device, every)
+    operators: list[BuiltinOperator[Any]] = [*able]
+    return sorted(operators, key=lambda operator: operator.seconds(problem, device))
+
+
+def best(problem: GemmProblem | ConvProblem, device: Device) -> BuiltinOperator[Any]:
+    winner = tuned.winner(problem, device)
+    on_offer = ranked(problem, device, every=True) if winner else []
+    preferred = [x for x in on_offer if x.metadata.operator_name == winner]
+    if isinstance(device, CudaDevice) and bundles.loaded() and not nvrtc.is_installed() and not problem.is_empty:
+        return _first_bundled([*preferred, *ranked(problem, device), *ranked(problem, device, True)], problem, device)
+    return (preferred or ranked(problem, device))[0]
+
+
+def _first_bundled(
+    operators: list[BuiltinOperator[Any]], problem: GemmProblem | ConvProblem, device: Device
+) -> BuiltinOperator[Any]:
+    names = {name for bundle in bundles.loaded() for name in bundle.operators}
+    for operator in (x for x in operators if x.metadata.operator_name in names):
+        if all(bundles.find(program.source, device.arch) for program in operator.programs(problem, device)):
+            return operator
+    raise bundles.lacking(f"an operator for `{tuned.key(problem)}` on {device.arch.name}")
+
+
+def _gemms(problem: GemmProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     cc, form = device.arch.cc, Form.of(problem, problem.stored)
     check(problem)
     offers = ([x for x in family.of_form(form, None, cc, every) if not x.objection(problem)] for family in FAMILIES)
@@ -42,21 +66,11 @@ def ranked(problem: GemmProblem | ConvProblem, device: Device, every: bool = Fal
         is_plain = isinstance(operators[0], WgmmaGemm) and (form.is_quantized or not form.precision.promotes)
         if not is_plain or any(output.reduction for output in problem.graph.outputs):
             return operators[:1]
-    return sorted(operators, key=lambda operator: operator.seconds(problem, device))
+    return operators
 
 
-def best(problem: GemmProblem, device: Device) -> BuiltinGemm:
-    winner = tuned.winner(problem, device)
-    on_offer = ranked(problem, device, every=True) if winner else []
-    preferred = [x for x in on_offer if x.metadata.operator_name == winner]
-    if isinstance(device, CudaDevice) and bundles.loaded() and not nvrtc.is_installed() and not problem.is_empty:
-        return _first_bundled([*preferred, *ranked(problem, device), *ranked(problem, device, True)], problem, device)
-    return (preferred or ranked(problem, device))[0]
-
-
-def _first_bundled(operators: list[BuiltinGemm], problem: GemmProblem, device: Device) -> BuiltinGemm:
-    names = {name for bundle in bundles.loaded() for name in bundle.operators}
-    for operator in (x for x in operators if x.metadata.operator_name in names):
-        if all(bundles.find(program.source, device.arch) for program in operator.programs(problem, device)):
-            return operator
-    raise bundles.lacking(f"an operator for `{tuned.key(problem)}` on {device.arch.name}")
+def _convolutions(problem: ConvProblem, device: Device, every: bool) -> list[BuiltinConv]:
+    check_conv(problem)
+    asked = form_of(problem, problem.stored), problem.direction, None, device.arch.cc, every
+    offers = ([x for x in family.of_form(*asked) if not x.objection(problem)] for family in CONVOLUTIONS)
+    return next(filter(None, offers))

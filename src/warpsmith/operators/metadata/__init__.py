@@ -15,6 +15,7 @@ from .design import (
 )
 from .epilogue import EpilogueMetadata
 from .operands import (
+    ConvOperandsMetadata,
     GemmOperandsMetadata,
     GroupedGemmOperandsMetadata,
     IndexPtrGroupedGemmOperandsMetadata,
@@ -23,8 +24,9 @@ from .operands import (
 from .operator import OperatorMetadata
 
 __all__ = [
-    "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata", "DenseTensorConstraints", "DesignMetadata",
-    "EpilogueMetadata", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata", "IndexPtrGroupedGemmOperandsMetadata",
-    "OperandConstraints", "OperandsMetadata", "OperatorMetadata", "ScaledOperandConstraints", "Sm100DesignMetadata",
-    "Sm107DesignMetadata", "StaticPersistentTileSchedulerMetadata", "TileSchedulerMetadata",
+    "BLASDesignMetadata", "CLCDynamicPersistentTileSchedulerMetadata", "ConvOperandsMetadata", "DenseTensorConstraints",
+    "DesignMetadata", "EpilogueMetadata", "GemmOperandsMetadata", "GroupedGemmOperandsMetadata",
+    "IndexPtrGroupedGemmOperandsMetadata", "OperandConstraints", "OperandsMetadata", "OperatorMetadata",
+    "ScaledOperandConstraints", "Sm100DesignMetadata", "Sm107DesignMetadata", "StaticPersistentTileSchedulerMetadata",
+    "TileSchedulerMetadata",
 ]  # fmt: skip

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...dtypes import DType
 from ..arguments import GemmArguments
+from ..conv_arguments import ConvArguments
 from ..grouped import IndexPtrGroupedGemmArguments
 from ..scaled import ScaledOperand
 from ..status import Status
@@ -66,6 +67,27 @@ class GroupedGemmOperandsMetadata(IndexPtrGroupedGemmOperandsMetadata):
     """Groups along M."""
 
     offsets_along: str = field(default="m", init=False)
+
+
+@dataclass(unsafe_hash=True)
+class ConvOperandsMetadata(OperandsMetadata):
+    """`A`, `B` and `out` are `OperandConstraints`."""
+
+    A: Any
+    B: Any
+    out: Any
+    accumulator_type: DType
+    direction: str
+
+    def __post_init__(self) -> None:
+        self.accumulator_type = to_cutlass_type(self.accumulator_type, "accumulator_type")
+
+    def supports(self, args: Any) -> Status:
+        if not isinstance(args, ConvArguments):
+            return Status.fail(f"the arguments must be ConvArguments, not {type(args).__name__}")
+        if args.direction != self.direction:
+            return Status.fail(f"`direction` is {args.direction!r}, and must be {self.direction!r}")
+        return _check_operands(self, args, ("A", "B", "out"))
 
 
 def _check_operands(metadata: Any, args: Any, names: tuple[str, ...]) -> Status:

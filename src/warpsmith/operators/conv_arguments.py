@@ -1,0 +1,100 @@
+"""The arguments of a convolution, or of one of its gradients."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from ..parts.epilogue.functions import ACTIVATIONS
+from .arguments import RuntimeArguments, bound_epilogue, shape_of
+from .geometry import DIRECTIONS, Direction, Geometry, Shapes
+from .operand import as_dense, as_operand
+from .tensors import NumericLike, to_cutlass_type
+from .views import Shape
+
+if TYPE_CHECKING:
+    from .epilogue_arguments import EpilogueArguments
+
+_ROLES = {"fprop": ("A", "B", "out"), "dgrad": ("out", "B", "A"), "wgrad": ("B", "out", "A")}
+"""Which tensors are shaped as the forward convolution's input, filter and output."""
+
+
+@dataclass
+class ConvArguments(RuntimeArguments):
+    """Images are (N, C, *spatial) or (C, *spatial), and filters (K, C / groups, *spatial), with any strides.
+
+    | `direction` | `A`                   | `B`        | `out`                 |
+    |-------------|-----------------------|------------|-----------------------|
+    | "fprop"     | the input             | the filter | the output            |
+    | "dgrad"     | the output's gradient | the filter | the input's gradient  |
+    | "wgrad"     | the output's gradient | the input  | the filter's gradient |
+
+    The other keywords are those of `conv2d`, and the geometry is the forward convolution's in every direction. A
+    transposed convolution is a "dgrad". The `input_` keywords transform `A`, but in a "wgrad" `B`.
+    """
+
+    A: Any
+    B: Any
+    out: Any
+    accumulator_type: NumericLike
+    epilogue: EpilogueArguments | None = None
+    _: KW_ONLY
+    direction: Direction = "fprop"
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: int = 1
+    input_scale: Any = None
+    input_bias: Any = None
+    input_activation: str | None = None
+
+    def __post_init__(self) -> None:
+        self.A, self.B, self.out = as_operand(self.A, "A"), as_operand(self.B, "B"), as_operand(self.out, "out")
+        self.accumulator_type = to_cutlass_type(self.accumulator_type, "accumulator_type")
+        for name, given in self.factors.items():
+            setattr(self, name, as_dense(given, name).wrapped(name))
+        if type(self) is not ConvArguments:
+            super().__post_init__()
+        _check_name("direction", self.direction, DIRECTIONS)
+        geometry = Geometry.of("fprop", self.stride, self.padding, self.dilation, self.groups)
+        _, self.stride, self.padding, self.dilation, self.groups, *_ = geometry
+        self._check_prologue(self.problem_size)
+        if self.epilogue is not None:
+            self.epilogue = bound_epilogue(self.epilogue, shape_of(self.out))
+
+    @property
+    def problem_size(self) -> Shapes:
+        """The forward convolution's `input`, `filter` and `output`, with a batch axis; its `windows`; its `groups`."""
+        tensors = [(name, shape_of(getattr(self, name))) for name in _ROLES[self.direction]]
+        return _shapes(self.stride, self.padding, self.dilation, self.groups, *tensors)
+
+    @property
+    def factors(self) -> dict[str, Any]:
+        """Those of `input_scale` and `input_bias` that are given."""
+        return {name: x for name in ("input_scale", "input_bias") if (x := getattr(self, name)) is not None}
+
+    def _check_prologue(self, shapes: Shapes) -> None:
+        if self.input_activation is not None:
+            _check_name("input_activation", self.input_activation, ACTIVATIONS)
+        channels, image = shapes.operands(self.direction)[0][1], "B" if self.direction == "wgrad" else "A"
+        for name, x in self.factors.items():
+            if x.shape != (channels,):
+                raise ValueError(f"`{name}` is {x.shape}, and must be ({channels},): one for each channel of `{image}`")
+
+
+def _check_name(label: str, given: object, names: tuple[str, ...]) -> None:
+    if not (isinstance(given, str) and given in names):
+        raise ValueError(f"`{label}` must be one of {', '.join(map(repr, names))}, not {given!r}")
+
+
+@lru_cache(maxsize=1024)
+def _shapes(stride: Any, padding: Any, dilation: Any, groups: int, *tensors: tuple[str, Shape]) -> Shapes:
+    source, weight, (label, shape) = tensors
+    shapes = Geometry.of("fprop", stride, padding, dilation, groups).shapes(source, weight)
+    if shape != (wanted := shapes.given_result("fprop")):
+        raise ValueError(
+            f"`{label}` is {shape}, and must be {wanted}: what the input `{source[0]}` of {source[1]} and the filter "
+            f"`{weight[0]}` of {weight[1]} give with {stride=}, {padding=} and {dilation=}"
+        )
+    return shapes

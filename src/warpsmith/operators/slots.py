@@ -1,0 +1,116 @@
+"""From an operator's arguments to its problem, and to what a run puts in each of that problem's slots."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+from ..parts import Prologue
+from ..parts.epilogue.graph import PLAIN, Graph
+from ..runtime.overlap import Argument
+from .controls import GemmControls
+from .conv_arguments import ConvArguments
+from .conv_problem import ConvProblem
+from .encodings import Encoding, describe
+from .geometry import Direction, Shapes
+from .grouped import IndexPtrGroupedGemmArguments
+from .operand import DenseTensor
+from .problem import GemmProblem
+from .quantized_outputs import describe_output
+from .scaled import ScaledOperand
+from .tables import Groups
+
+
+def _gemm_slots(args: Any) -> list[tuple[str, Any]]:
+    """The first ones, with their labels. Those of the scaled operands' further tensors follow, in the same order."""
+    named = {} if args.epilogue is None else args.epilogue.tensors
+    offsets = [("offsets", args.offsets.tensor)] if isinstance(args, IndexPtrGroupedGemmArguments) else []
+    return [("A", args.A), ("B", args.B), ("out", args.out), *named.items(), *offsets]
+
+
+def gemm_values(args: Any) -> list[Any]:
+    """The tensor or number in every slot."""
+    given, parts = [], []
+    for _, x in _gemm_slots(args):
+        held = [getattr(x, name) for name in x.arrays()] if isinstance(x, ScaledOperand) else [x]
+        first, *others = (each.wrapper if type(each) is DenseTensor else each for each in held)
+        given.append(first)
+        parts += others
+    return given + parts
+
+
+def gemm_problem(args: Any) -> GemmProblem:
+    slots, arrays, encodings = _gemm_slots(args), [], {}
+    first = len(slots)
+    for slot, (label, x) in enumerate(slots):
+        if not isinstance(x, ScaledOperand):
+            arrays.append((label, getattr(x.tensor if slot < 3 else x, "array", None)))
+            continue
+        if slot < 2:
+            elements, (form, parts) = describe(x, label, -1 - slot, slot, first)
+        else:
+            elements, (form, parts) = describe_output(x, label, slot, first)
+        arrays.append((label, elements.array))
+        first += len(parts)
+        if slot != 2 or not args.epilogue:  # an epilogue writes `D` instead
+            encodings[label] = form, tuple(parts.items())
+    graph, along = args.epilogue.graph if args.epilogue else PLAIN, getattr(args, "offsets_along", "")
+    return _posed_gemm(tuple(arrays), graph, _controls(args), tuple(encodings.items()), along)
+
+
+@lru_cache(maxsize=16)
+def _posed_gemm(
+    arrays: tuple[Any, ...], graph: Graph, controls: GemmControls, encodings: tuple[Any, ...], along: str
+) -> GemmProblem:
+    """Discovery asks every operator about the same arguments."""
+    a, b, out, *others = (Argument(label, slot, array) for slot, (label, array) in enumerate(arrays))
+    groups = Groups(along, others.pop()) if along else None
+    shape = groups.result_shape(*out.array.shape[-2:]) if groups else out.array.shape
+    given, outputs = _epilogue(graph, others, out)
+    encoded = {label: Encoding(form, dict(parts)) for label, (form, parts) in encodings}
+    return GemmProblem.pose(a, {"b": b}, shape, graph, given, outputs, True, controls, encoded, {}, groups)
+
+
+def conv_slots(args: ConvArguments) -> list[tuple[str, Any]]:
+    """The tensor or number in every slot, with its label."""
+    named = {} if args.epilogue is None else args.epilogue.tensors
+    factors = [(name, x.tensor) for name, x in args.factors.items()]
+    return [("A", args.A.tensor), ("B", args.B.tensor), ("out", args.out.tensor), *named.items(), *factors]
+
+
+def conv_problem(args: ConvArguments) -> ConvProblem:
+    if args.epilogue is not None and isinstance(args.epilogue.tensors["D"], ScaledOperand):
+        raise TypeError("`D` is a ScaledOperand, and a convolution gives a plain tensor; use `ws.quantize` on that")
+    arrays = tuple((label, getattr(x, "array", None)) for label, x in conv_slots(args))
+    graph, prologue = args.epilogue.graph if args.epilogue else PLAIN, (len(args.factors), args.input_activation)
+    return _posed_conv(args.direction, args.problem_size, arrays, *prologue, graph, _controls(args))
+
+
+@lru_cache(maxsize=16)
+def _posed_conv(
+    direction: Direction,
+    shapes: Shapes,
+    arrays: tuple[Any, ...],
+    factors: int,
+    activation: str | None,
+    graph: Graph,
+    controls: GemmControls,
+) -> ConvProblem:
+    a, b, out, *others = (Argument(label, slot, array) for slot, (label, array) in enumerate(arrays))
+    named = {x.label: x for x in (others.pop() for _ in range(factors))}
+    prologue = Prologue(named.get("input_scale"), named.get("input_bias"), activation) if named or activation else None
+    operands = (b, a) if direction == "wgrad" else (a, b)
+    given, outputs = _epilogue(graph, others, out)
+    return ConvProblem.pose(direction, shapes, operands, prologue, graph, given, outputs, True, controls, {})
+
+
+def _epilogue(
+    graph: Graph, named: list[Argument], out: Argument
+) -> tuple[dict[str, Argument | int], dict[str, Argument]]:
+    """What it may read, with a number as its slot, and what it writes."""
+    given: dict[str, Argument | int] = {x.label: x if x.array else x.slot for x in named}
+    return given, {name: x for name, _, _ in graph.outputs if isinstance(x := given.get(name, out), Argument)}
+
+
+def _controls(args: Any) -> GemmControls:
+    return args.performance if isinstance(args.performance, GemmControls) else GemmControls()
