@@ -95,7 +95,8 @@ class GemmLaunches(Launches):
         unpadded = {name: x._replace(array=x.array._replace(shape=(m, n, shape[2]))) for name, x in planes.items()}
         read = {name: Passed(TensorType(element, "mnl", "n"), x) for name, x in unpadded.items()}
         reduced, *tensors = self._epilogue(add_planes.WIDTH)
-        self.add(add_planes.add_planes, self.problem.graph, reduced, self.working, read, *tensors)
+        team = add_planes.Team.for_planes(typical(splits))
+        self.add(add_planes.add_planes, team, self.problem.graph, reduced, self.working, read, *tensors)
         self._fold()
 
     def exchange(self, registers: int, warps: int, blocks: int) -> dict[str, Passed]:

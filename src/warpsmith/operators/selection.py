@@ -10,6 +10,7 @@ from .builtin import BuiltinGemm
 from .builtin_conv import BuiltinConv, form_of
 from .builtin_operator import BuiltinOperator
 from .conv_problem import ConvProblem
+from .depthwise import DepthwiseConv
 from .forms import Form
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
@@ -21,7 +22,7 @@ from .provider import WarpsmithProvider
 
 FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
 """The first that can run a problem does."""
-CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (WgmmaConv, GeneralConv)
+CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, GeneralConv)
 """Likewise."""
 _ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
 for _family in _ALL:

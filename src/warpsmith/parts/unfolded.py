@@ -145,9 +145,12 @@ class Unfolded(Bundle):
 
     def place(self, mode: int, index: Index, batch: Index = 0) -> Place:
         """That of a batch includes the origin."""
-        values, exists = self.split(mode, index, batch)
-        place = self._place(self.coordinates(values), exists)
+        place = self.at(*self.split(mode, index, batch))
         return place + self._place(dict(self.rule.origin), True) if mode == 2 else place
+
+    def at(self, digits: Mapping[str, Index], exists: Value | bool) -> Place:
+        """From what `split` gave, here or in another matrix that has the same digits."""
+        return self._place(self.coordinates(digits), exists)
 
     def reach(self, place: Place) -> tuple[Tensor, Value]:
         """The memory from an element's whole place on, and whether the element exists."""
