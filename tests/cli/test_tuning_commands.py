@@ -133,7 +133,7 @@ def test_profile_without_torch_and_with_a_wrong_operator(card, monkeypatch):
     card.sabotage[1] = lambda values: ctypes.memset(values[2], 0, 16)
     result = warpsmith("profile", "8x8x8", "--format", "json", status=1)
     assert [(x["status"], x["microseconds"]) for x in json.loads(result.stdout)] == [("ok", 3000), ("wrong", None)]
-    assert "cuBLAS is left out" in result.stderr and "wrong result" in result.stderr
+    assert "cuBLAS and cuDNN are left out" in result.stderr and "wrong result" in result.stderr
 
 
 @pytest.mark.parametrize(("fault", "status", "kept"), [(KeyboardInterrupt, 130, [8]), (ws.DriverError, 1, [8, 24])])

@@ -7,6 +7,7 @@
 struct Map {
   uint64_t address, strides[4];
   uint32_t type, rank, swizzle, shape[5], box[5];
+  int16_t lower[3], upper[3], steps[3];  // in im2col mode
 };
 
 static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75, 4}};
@@ -20,7 +21,7 @@ int (*fake_launch)(const char* kernel, const dim3* grid, int threads, int shared
 static CUresult encode(CUtensorMap* to, CUtensorMapDataType type, cuuint32_t rank, void* address, const cuuint64_t* shape,
                        const cuuint64_t* strides, const cuuint32_t* box, const cuuint32_t*, CUtensorMapInterleave,
                        CUtensorMapSwizzle swizzle, CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  Map map = {uint64_t(address), {}, type, rank, swizzle ? 16u << swizzle : 0, {}, {}};
+  Map map = {uint64_t(address), {}, type, rank, swizzle ? 16u << swizzle : 0, {}, {}, {}, {}, {}};
   for (unsigned i = 0; i < rank; ++i) {
     map.shape[i] = shape[i], map.box[i] = box[i];
     if (i) map.strides[i - 1] = strides[i - 1];
@@ -30,13 +31,28 @@ static CUresult encode(CUtensorMap* to, CUtensorMapDataType type, cuuint32_t ran
   return CUDA_SUCCESS;
 }
 
+static CUresult encode_im2col(CUtensorMap* to, CUtensorMapDataType type, cuuint32_t rank, void* address,
+                              const cuuint64_t* shape, const cuuint64_t* strides, const int* lower, const int* upper,
+                              cuuint32_t channels, cuuint32_t pixels, const cuuint32_t* steps,
+                              CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                              CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  const cuuint32_t box[5] = {channels, pixels};
+  if (steps[0] != 1 || steps[rank - 1] != 1) return CUDA_ERROR_INVALID_VALUE;
+  const CUresult error = encode(to, type, rank, address, shape, strides, box, steps, interleave, swizzle, promotion, fill);
+  Map map;
+  std::memcpy(&map, to, sizeof map);
+  for (unsigned i = 0; i + 2 < rank; ++i) map.lower[i] = lower[i], map.upper[i] = upper[i], map.steps[i] = steps[i + 1];
+  std::memcpy(to, &map, sizeof map);
+  return error;
+}
+
 #if CUDART_VERSION >= 12050
-cudaError_t cudaGetDriverEntryPointByVersion(const char*, void** found, unsigned, unsigned long long,
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** found, unsigned, unsigned long long,
 #else
-cudaError_t cudaGetDriverEntryPoint(const char*, void** found, unsigned long long,
+cudaError_t cudaGetDriverEntryPoint(const char* name, void** found, unsigned long long,
 #endif
                                     cudaDriverEntryPointQueryResult*) {
-  return *found = (void*)encode, cudaSuccess;
+  return *found = std::strcmp(name, "cuTensorMapEncodeIm2col") ? (void*)encode : (void*)encode_im2col, cudaSuccess;
 }
 
 const char* cudaGetErrorString(cudaError_t) { return "the simulator refused"; }

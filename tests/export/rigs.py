@@ -146,11 +146,13 @@ def _read(form, pointer):
 
 
 def _fields(tensor_map, pointer):
-    words, element = _read("5Q13I", pointer), tensor_map.tensor.element
+    words, element = _read("5Q13I9h", pointer), tensor_map.tensor.element
     kind, rank, swizzle = words[5:8]
     assert kind == (_TFLOAT32 if element is tf32 else _ELEMENT_CODES[element.itemsize])
     strides = element.itemsize, *words[1:rank]
-    return ir.TensorMapFields(words[0], element, words[8:][:rank], strides, words[13:][:rank], swizzle)
+    walk = ir.Walk(*(words[first:][: rank - 2] for first in (18, 21, 24))) if words[24] else None
+    box = words[13:][: 2 if walk else rank]
+    return ir.TensorMapFields(words[0], element, words[8:][:rank], strides, box, swizzle, walk)
 
 
 class Arena:

@@ -13,7 +13,7 @@ from tests.support import bf16, f32
 from warpsmith.operators import selection, tuned
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.simulator import Simulator
-from warpsmith.tuning import compiling, reference, requests, shapes
+from warpsmith.tuning import compiling, judging, requests, shapes
 from warpsmith.tuning.bench import Bench
 from warpsmith.tuning.measuring import measure, programs
 
@@ -95,7 +95,7 @@ def test_every_operator_and_the_peer_pass_on_a_gpu(cells):
 
 
 def test_a_large_output_has_the_ends_of_each_group_checked(fake, monkeypatch):
-    monkeypatch.setattr(reference, "MAX_ELEMENTS", 16)
+    monkeypatch.setattr(judging, "MAX_ELEMENTS", 16)
     workload, inputs, results = ran("m", fake)
     judge, out = workload.judge(inputs), results(workload.written[0])
     assert judge(results).is_right

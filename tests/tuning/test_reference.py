@@ -5,7 +5,7 @@ import pytest
 
 import warpsmith as ws
 from tests.support import bf16, f16, f32
-from warpsmith.tuning import reference, requests, shapes
+from warpsmith.tuning import judging, requests, shapes
 from warpsmith.tuning.bench import Bench
 
 
@@ -73,7 +73,7 @@ def test_a_touchy_epilogue_is_not_blamed_on_the_operator(fake, traced, formula):
 
 
 def test_a_large_output_has_a_row_checked_in_every_tile(fake, monkeypatch):
-    monkeypatch.setattr(reference, "MAX_ELEMENTS", 64)
+    monkeypatch.setattr(judging, "MAX_ELEMENTS", 64)
     case = Case(fake, bf16, bf16, m=99)
     assert case.accepts(case.product)
     for rows in (slice(0, 1), *(slice(start, start + 16) for start in range(0, 96, 16)), slice(98, 99)):

@@ -127,7 +127,7 @@ def test_a_winner_that_is_no_longer_on_offer_is_ignored_and_kept(fake, tuning_fi
 def test_refusals_come_before_any_work(fake, tuning_file):
     a, b = fake.put(A), fake.put(B)
     for error, message, arguments, options in [
-        (TypeError, "`function` must be ws.matmul or ws.gated_matmul", (a, b), {}),
+        (TypeError, "`function` must be one of ws.matmul, ws.gated_matmul", (a, b), {}),
         (TypeError, "ws.matmul: .*'bais'", (ws.matmul, a, b), {"bais": 1}),
         (TypeError, "`b` must be a torch", (ws.matmul, a, "B"), {}),
         (ValueError, "K differs", (ws.matmul, b, b), {}),

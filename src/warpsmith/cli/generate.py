@@ -28,7 +28,9 @@ def _option(*names: str, metavar: str = "LIST", text: str, panel: str | None = _
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
 
 
+@options.taking(options.GEOMETRY)
 def generate(
+    context: typer.Context,
     architectures: Annotated[
         str, _option("--architectures", "-a", text='As in CMake, such as "80;90-real;100f".', panel=None)
     ],
@@ -44,12 +46,15 @@ def generate(
     b_dtype: Annotated[list[str] | None, _option(text="Of B, where that differs, as in u4_g128_zeros.")] = None,
     out_dtype: Annotated[list[str] | None, _option(text="Of the result, as in ws.matmul.")] = None,
     precision: Annotated[list[str] | None, _option(text="As in ws.matmul, such as tf32.")] = None,
-    layout: Annotated[list[str] | None, _option(text="Row- or column-major A, B and out; rcr by default.")] = None,
+    layout: Annotated[
+        list[str] | None, _option(text="Row- or column-major A, B and out, rcr by default; or nhwc or nchw.")
+    ] = None,
     gather: Annotated[
         bool, typer.Option("--gather", help="Grouped functions pick the rows of A by an index.", rich_help_panel=_WHICH)
     ] = False,
     sized: Annotated[
-        list[str] | None, _option("--shapes", metavar="FILE", text="Only the best for each shape in it, or for MxNxK.")
+        list[str] | None,
+        _option("--shapes", metavar="FILE", text="Only the best for each shape in it, or for some sizes."),
     ] = None,
     match: Annotated[str | None, _option(metavar="PATTERN", text="Only operators with this in their name.")] = None,
     every: Annotated[
@@ -82,6 +87,7 @@ def generate(
     columns = {"operation": operation, "dtype": dtype, "b_dtype": b_dtype, "out_dtype": out_dtype}
     columns |= {"precision": precision, "layout": layout, "activation": activation, "bias": ["yes"] * bias}
     columns |= {"gather": ["yes"] * gather}
+    columns |= {name: [text] for name, text in options.given_cells(context, options.GEOMETRY).items()}
     asked = {name: _words(given) for name, given in columns.items() if _words(given)}
     work = jobs(request, _shapes(asked, sized, request), (target.arch.cc for target in chosen), are_sized=bool(sized))
     work = _runnable(work, is_default=not (asked or sized))

@@ -20,20 +20,10 @@ from .running import aligned
 _OPERANDS = {"dtype": "A", "b_dtype": "B", "out_dtype": "out"}
 
 
+@options.taking(options.COLUMNS)
 def list_operators(
     context: typer.Context,
     shapes: options.Shapes = None,
-    operation: options.Operation = None,
-    batch: options.Batch = None,
-    gather: options.Gather = False,
-    dtype: options.Dtype = None,
-    b_dtype: options.BDtype = None,
-    out_dtype: options.OutDtype = None,
-    precision: options.Precision = None,
-    layout: options.Layout = None,
-    bias: options.Bias = False,
-    activation: options.Activation = None,
-    max_sms: options.MaxSms = None,
     match: options.Match = None,
     every: options.Every = False,
     winners: Annotated[bool, typer.Option("--tuned", help="List the winners that tuning has saved.")] = False,
@@ -45,7 +35,7 @@ def list_operators(
         if shapes or given or every:
             options.fail("--tuned: lists the whole tuning file, and goes only with --match and --format")
         rows = _winners()
-    elif shapes:
+    elif shapes or options.has_sizes(given):
         found, device = options.read_shapes(shapes, context), options.any_device()
         rows = [row for shape in found for row in _ranked(shape, device, every, printed)]
     elif unusable := [*(name for name in given if name not in _OPERANDS), *["all"] * every]:
@@ -54,7 +44,7 @@ def list_operators(
         rows = _catalogue(values(given))
 
     rows = [row for row in rows if matches(row["operator"], match)]
-    if not rows and given and not shapes:
+    if not rows and given and not (shapes or options.has_sizes(given)):
         typer.echo("warpsmith: only common types are listed without a shape; give one, as in 16x4096x4096", err=True)
     elif not rows:
         empty = f"no winners in {tuned.location()}" if winners else "no operators"

@@ -1,8 +1,11 @@
 """What the commands that deal in shapes take, and the checks that come before any work."""
 
+import inspect
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import fields
 from enum import StrEnum
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -25,32 +28,80 @@ class Format(StrEnum):
     json = "json"
 
 
-_COLUMNS = "Shapes (a file's own cells come first)"
+Command = Callable[..., None]
+_COLUMNS, _GEOMETRY = "Shapes (a file's own cells come first)", "Convolutions"
 
 
-def _column(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=_COLUMNS)
+def _column(metavar: str, text: str, panel: str = _COLUMNS) -> dict[str, Any]:
+    return {"metavar": metavar, "help": text, "rich_help_panel": panel}
+
+
+def _flag(text: str, panel: str = _COLUMNS) -> dict[str, Any]:
+    return {"help": text, "rich_help_panel": panel, "flag": True}
+
+
+GEOMETRY = {
+    "conv_kind": _column("NAME", "fprop, dgrad, wgrad or transposed; the first by default.", _GEOMETRY),
+    "stride": _column("STEPS", "One number, or one for each axis as in 2x1. 1 by default.", _GEOMETRY),
+    "padding": _column("STEPS", "Likewise, or `same`. 0 by default.", _GEOMETRY),
+    "dilation": _column("STEPS", "Likewise. 1 by default.", _GEOMETRY),
+    "output_padding": _column("STEPS", "Likewise, for a transposed convolution.", _GEOMETRY),
+    "groups": _column("COUNT", "Of channels. A depthwise convolution has as many as C.", _GEOMETRY),
+    "input_scale": _flag("Multiply the input by a value for each channel.", _GEOMETRY),
+    "input_bias": _flag("Then add one.", _GEOMETRY),
+    "input_activation": _column("NAME", "Then apply this, such as relu.", _GEOMETRY),
+}
+_SHOWN = {
+    "operation": _column("NAME", f"One of {', '.join(shapes.OPERATIONS)}; the first by default."),
+    "batch": _column("COUNT", "Products in a batch, each with its own A and B."),
+    "gather": _flag("A grouped operation picks the rows of A by an index."),
+    "dtype": _column("TYPE", "Of A and B: a type, or a format such as nvfp4. bf16 by default."),
+    "b_dtype": _column("TYPE", "Of B, where that differs, as in int4_g128 or u4_g64_zeros."),
+    "out_dtype": _column("TYPE", "Of the result: a type or a format, as in ws.matmul."),
+    "precision": _column("NAME", "As in ws.matmul, such as tf32 for f32."),
+    "layout": _column(
+        "ABO", "Row- or column-major A, B and out. The default, rcr, is x @ weight.T. For images, nhwc or else nchw."
+    ),
+    "bias": _flag("Add a value for each column, or channel."),
+    "activation": _column("NAME", "As in ws.matmul, such as gelu."),
+    "max_sms": _column("COUNT", "Use no more SMs than this."),
+    **GEOMETRY,
+}
+COLUMNS = _SHOWN | {name: {"hidden": True} for name in shapes.COLUMNS if name not in (*_SHOWN, "name")}
+"""Each as an option. The hidden ones are the sizes, and the other spellings of CUTLASS's profiler."""
+
+
+def taking(columns: Mapping[str, dict[str, Any]]) -> Callable[[Command], Command]:
+    """Gives a command these further options, which it gets from `cells`."""
+
+    def parameter(name: str, flag: bool = False, **settings: Any) -> inspect.Parameter:
+        spellings = [f"--{name.replace('_', '-')}", *[f"--{name}"] * ("_" in name and name not in _SHOWN)]
+        option = typer.Option(*spellings, *["--conv_kind"] * (name == "conv_kind"), **settings)
+        kind = Annotated[bool, option] if flag else Annotated[str | None, option]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False if flag else None, annotation=kind)
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**given: Any) -> None:
+            command(**{name: x for name, x in given.items() if name not in columns})
+
+        own = inspect.signature(command).parameters.values()
+        added = [parameter(name, **settings) for name, settings in columns.items()]
+        vars(run)["__signature__"] = inspect.Signature([*own, *added])
+        run.__annotations__ = command.__annotations__ | {x.name: x.annotation for x in added}
+        return run
+
+    return decorate
 
 
 Shapes = Annotated[
     list[str] | None,
-    typer.Argument(metavar="SHAPES", help="Sizes as MxNxK or MxNxKxGROUPS, or CSV files of shapes."),
+    typer.Argument(
+        metavar="SHAPES",
+        help="Sizes as MxNxK, MxNxKxGROUPS or for a conv2d NxHxWxCxKxRxS; or CSV files of shapes. "
+        "CUTLASS's --m, --n, --h, --pad_h and so on work too.",
+    ),
 ]
-Operation = Annotated[str | None, _column("NAME", f"One of {', '.join(shapes.OPERATIONS)}; the first by default.")]
-Batch = Annotated[str | None, _column("COUNT", "Products in a batch, each with its own A and B.")]
-Gather = Annotated[
-    bool,
-    typer.Option("--gather", help="A grouped operation picks the rows of A by an index.", rich_help_panel=_COLUMNS),
-]
-Dtype = Annotated[str | None, _column("TYPE", "Of A and B: a type, or a format such as nvfp4. bf16 by default.")]
-BDtype = Annotated[str | None, _column("TYPE", "Of B, where that differs, as in int4_g128 or u4_g64_zeros.")]
-OutDtype = Annotated[str | None, _column("TYPE", "Of the result: a type or a format, as in ws.matmul.")]
-Precision = Annotated[str | None, _column("NAME", "As in ws.matmul, such as tf32 for f32.")]
-Layout = Annotated[str | None, _column("ABO", "Row- or column-major A, B and out. The default, rcr, is x @ weight.T.")]
-Bias = Annotated[bool, typer.Option("--bias", help="Add a value for each column.", rich_help_panel=_COLUMNS)]
-Activation = Annotated[str | None, _column("NAME", "As in ws.matmul, such as gelu.")]
-MaxSms = Annotated[str | None, _column("COUNT", "Use no more SMs than this.")]
-
 Match = Annotated[
     str | None, typer.Option(metavar="PATTERN", help="Only operators with this in their name; * is anything.")
 ]
@@ -68,8 +119,11 @@ def fail(message: object, status: int = 2) -> NoReturn:
 
 def cells(context: typer.Context) -> dict[str, str]:
     """The options that are columns of a shape, and were given."""
-    given = {name: str(x) for name, x in context.params.items() if name in shapes.COLUMNS and x not in (None, False)}
-    return checked(given)
+    return checked(given_cells(context, COLUMNS))
+
+
+def given_cells(context: typer.Context, columns: Collection[str]) -> dict[str, str]:
+    return {name: str(x) for name in columns if (x := context.params[name]) not in (None, False)}
 
 
 def checked(given: dict[str, str]) -> dict[str, str]:
@@ -82,10 +136,16 @@ def checked(given: dict[str, str]) -> dict[str, str]:
 
 def read_shapes(texts: Sequence[str] | None, context: typer.Context) -> list[Shape]:
     """Each is known to have an operator."""
-    if not texts:
+    given = cells(context)
+    if not texts and not has_sizes(given):
         command = " ".join(filter(None, (context.info_name, context.params.get("part"))))
-        fail(f"give sizes or a file of shapes, as in `warpsmith {command} 4096x4096x4096`")
-    return shapes_in(texts, cells(context))
+        named = f" --operation {given['operation']}" if "operation" in given else ""
+        fail(f"give sizes or a file of shapes, as in `warpsmith {command} {shapes.operation(given).sample}{named}`")
+    return shapes_in(texts, given) if texts else [_from_cells("", given)]
+
+
+def has_sizes(given: Mapping[str, str]) -> bool:
+    return any(size in given for size in shapes.operation(given).sizes())
 
 
 def shapes_in(texts: Sequence[str], defaults: dict[str, str]) -> list[Shape]:
@@ -99,7 +159,8 @@ def shapes_in(texts: Sequence[str], defaults: dict[str, str]) -> list[Shape]:
         except ValueError as error:
             fail(error if Path(text).exists() else f"{error}, or give sizes as in 4096x4096x4096")
         if table.ignored:
-            ignored, known = ", ".join(map(repr, table.ignored)), ", ".join(shapes.COLUMNS)
+            own = dict.fromkeys(field.name for shape in table.shapes for field in fields(shape))
+            ignored, known = ", ".join(map(repr, table.ignored)), ", ".join(["operation", *own])
             typer.echo(f"warpsmith: {text}: ignoring {ignored}; the columns are {known}", err=True)
         found += table.shapes
     return list(dict.fromkeys(found))
@@ -153,17 +214,23 @@ def _from_sizes(text: str, defaults: dict[str, str]) -> Shape:
     kind = shapes.operation(defaults)
     names, sizes = kind.sizes(), re.split(r"[xX,]", text.replace(" ", ""))
     if len(sizes) != len(names):
-        example = "x".join("8" if name == "groups" else "4096" for name in names)
-        fail(f"{text!r} must be {'x'.join(map(str.upper, names))} for a {kind.operation}, as in {example}")
+        others = [x.operation for x in shapes.CONVOLUTIONS if len(x.sizes()) == len(sizes)]
+        advice = "".join(f"; or add --operation {name}" for name in others)
+        fail(f"{text!r} must be {'x'.join(map(str.upper, names))} for a {kind.operation}, as in {kind.sample}{advice}")
+    for name in (name for name in names if name in defaults):
+        fail(f"--{name}: {text!r} has that size too; leave out one of them")
+    return _from_cells(f"{text}: ", defaults | dict(zip(names, sizes, strict=True)))
+
+
+def _from_cells(culprit: str, given: dict[str, str]) -> Shape:
     try:
-        shape = shapes.parse(defaults | dict(zip(names, sizes, strict=True)))
+        shape = shapes.parse(given)
         shape.workload(Simulator())
     except (TypeError, ValueError) as error:
-        fail(f"{text}: {as_options(error)}")
+        fail(f"{culprit}{as_options(error)}")
     return shape
 
 
 def as_options(error: Exception) -> str:
     """The library blames its own arguments, and these are their names here."""
-    options = set(shapes.COLUMNS).difference(*(kind.sizes() for kind in shapes.OPERATIONS.values()))
-    return re.sub(r"`(\w+)`", lambda x: f"--{x[1].replace('_', '-')}" if x[1] in options else x[0], str(error))
+    return re.sub(r"`(\w+)`", lambda x: f"--{x[1].replace('_', '-')}" if x[1] in _SHOWN else x[0], str(error))

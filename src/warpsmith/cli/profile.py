@@ -18,27 +18,17 @@ from . import options
 from .running import Job, aligned, deliver, figure, run, shared_prefix
 
 
+@options.taking(options.COLUMNS)
 def profile(
     context: typer.Context,
     shapes: options.Shapes = None,
-    operation: options.Operation = None,
-    batch: options.Batch = None,
-    gather: options.Gather = False,
-    dtype: options.Dtype = None,
-    b_dtype: options.BDtype = None,
-    out_dtype: options.OutDtype = None,
-    precision: options.Precision = None,
-    layout: options.Layout = None,
-    bias: options.Bias = False,
-    activation: options.Activation = None,
-    max_sms: options.MaxSms = None,
     match: options.Match = None,
     every: options.Every = False,
     printed: options.Printed = options.Format.table,
     output: options.Output = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw them in an .svg file.")] = None,
 ) -> None:
-    """Check and time the operators for some shapes on the GPU, beside cuBLAS if torch is installed."""
+    """Check and time the operators for some shapes on the GPU, beside cuBLAS or cuDNN if torch is installed."""
     options.check_outputs("--output", output or [], (".csv", ".json"), shapes)
     options.check_outputs("--plot", [plot] if plot else [], (".svg",), shapes)
     found = options.read_shapes(shapes, context)
@@ -49,7 +39,8 @@ def profile(
     def measured(job: Job) -> Result:
         shape, workload, operators = job
         peer = workload.peer().name if torch else None
-        return Result(shape, workload.flops, measure(workload, operators, torch), name_of(workload.chosen()), peer)
+        measurements = measure(workload, operators, torch)
+        return Result(shape, workload.flops, workload.bytes, measurements, name_of(workload.chosen()), peer)
 
     results, status = run(jobs, measured)
     if results:
@@ -73,25 +64,27 @@ def _torch() -> Any:
     else:
         if torch.cuda.is_available():
             return torch
-    typer.echo("warpsmith: cuBLAS is left out; install a CUDA build of torch to compare with it", err=True)
+    typer.echo("warpsmith: cuBLAS and cuDNN are left out; install a CUDA build of torch to compare with them", err=True)
     return None
 
 
 def _table(results: Sequence[Result], card: str) -> str:
-    sections, speedups = [], []
+    sections, speedups, peers = [], [], set()
     for result in results:
         prefix = shared_prefix([each.operator for each in result.measurements if each.operator != result.baseline])
-        rows = [[f"  {prefix}...", "us", "TFLOP/s", "speed-up", "error", ""]]
+        rows = [[f"  {prefix}...", "us", "TFLOP/s", "GB/s", "speed-up", "error", ""]]
         for each in result.measurements:
             name = ("* " if each.operator == result.chosen else "  ") + each.operator.removeprefix(prefix)
-            figures = (each.microseconds, ".2f"), (result.tflops(each), ".1f"), (result.speedup(each), ".2f")
+            figures: tuple[Any, ...] = (each.microseconds, ".2f"), (result.tflops(each), ".1f")
+            figures += (result.gb_per_second(each), ".0f"), (result.speedup(each), ".2f")
             status = f"{each.status}: {each.note}" if each.note else each.status
             rows.append([name, *(figure(*x) for x in figures), figure(each.error, ".1e"), status])
             if each.operator == result.chosen and (speedup := result.speedup(each)):
                 speedups.append(speedup)
-        sections.append(f"{result.shape}\n{aligned(rows, left=(0, 5))}")
+                peers.add(str(result.baseline).partition(",")[0])
+        sections.append(f"{result.shape}\n{aligned(rows, left=(0, 6))}")
     footer = f"On {card}. * is what a call gets"
     if speedups:
-        footer += f", at {geometric_mean(speedups):.2f} times the speed of cuBLAS"
+        footer += f", at {geometric_mean(speedups):.2f} times the speed of {' and '.join(sorted(peers))}"
         footer += f" (the geometric mean of {len(speedups)} shapes)" * (len(speedups) > 1)
     return "\n".join([*sections, f"{footer}.\n"])

@@ -17,21 +17,11 @@ class Part(StrEnum):
     ptx = "ptx"
 
 
+@options.taking(options.COLUMNS)
 def show(
     context: typer.Context,
     part: Annotated[Part, typer.Argument(metavar="PART", help="resources, source or ptx.")],
     shapes: options.Shapes = None,
-    operation: options.Operation = None,
-    batch: options.Batch = None,
-    gather: options.Gather = False,
-    dtype: options.Dtype = None,
-    b_dtype: options.BDtype = None,
-    out_dtype: options.OutDtype = None,
-    precision: options.Precision = None,
-    layout: options.Layout = None,
-    bias: options.Bias = False,
-    activation: options.Activation = None,
-    max_sms: options.MaxSms = None,
     match: options.Match = None,
     architecture: Annotated[
         str | None, typer.Option("--architecture", "-a", metavar="SM", help="By default the GPU's, or else 90a.")

@@ -13,20 +13,10 @@ from . import options
 from .running import Job, aligned, deliver, figure, run
 
 
+@options.taking(options.COLUMNS)
 def tune(
     context: typer.Context,
     shapes: options.Shapes = None,
-    operation: options.Operation = None,
-    batch: options.Batch = None,
-    gather: options.Gather = False,
-    dtype: options.Dtype = None,
-    b_dtype: options.BDtype = None,
-    out_dtype: options.OutDtype = None,
-    precision: options.Precision = None,
-    layout: options.Layout = None,
-    bias: options.Bias = False,
-    activation: options.Activation = None,
-    max_sms: options.MaxSms = None,
     printed: options.Printed = options.Format.table,
     output: options.Output = None,
 ) -> None:
@@ -52,7 +42,7 @@ def tune(
 def _tuned(job: Job) -> Result:
     shape, workload, _ = job
     measurements, untuned = tune_workload(workload), workload.operators(every=False)[0]
-    return Result(shape, workload.flops, measurements, name_of(workload.chosen()), name_of(untuned))
+    return Result(shape, workload.flops, workload.bytes, measurements, name_of(workload.chosen()), name_of(untuned))
 
 
 def _table(results: Sequence[Result], card: str) -> str:

@@ -82,7 +82,8 @@ class Function:
 
     def _checks(self) -> Iterator[str]:
         sizes, may_be_zero, arrays = self.interface.sizes, self.interface.may_be_zero, self.interface.arrays
-        checks = {size: f'TRY(check_size("{size}", p.{size}, {int(size not in may_be_zero)}));' for size in sizes}
+        limits = {size: range(size not in may_be_zero, 2**31) for size in sizes} | dict(self.interface.limits)
+        checks = {size: f'TRY(check_size("{size}", p.{size}, {x.start}, {x.stop}));' for size, x in limits.items()}
         yield from (checks[size] for size in sizes if size not in self.interface.bounds)
         for size, multiple in self.interface.multiples.items():
             yield f'TRY(check_whole_bytes("{size}", p.{size}, {multiple}));'

@@ -21,6 +21,8 @@ class ArrayField(NamedTuple):
     extents: dict[str, str]
     """C++ for each of those axes, and under "" for a contiguous one that has no field."""
     note: str
+    is_image: bool
+    """Whether its second axis holds channels, which may lie last."""
 
     @property
     def dtype(self) -> DType:
@@ -41,6 +43,7 @@ class Interface(NamedTuple):
     """By slot."""
     multiples: Mapping[str, int]
     bounds: tuple[str, ...]
+    limits: Mapping[str, range]
 
     @classmethod
     def of(cls, prefix: str, name: str, signature: Signature) -> "Interface":
@@ -51,14 +54,15 @@ class Interface(NamedTuple):
             return names.claim(label.removeprefix("epilogue.").lower())
 
         sizes = {name: Symbol(ir.Value(i64, name=f"p.{name}"), size, []) for name, size in signature.sizes.items()}
-        for (label, slot, array), use, modes, axes, shape, note in signature.arrays:
+        known = signature.extents(sizes)
+        for (label, slot, array), use, modes, axes, shape, note, order in signature.arrays:
             own = claim(label)
-            moving = {mode: n for mode, n, step in zip(modes, shape(sizes), array.strides, strict=True) if step}
+            moving = {mode: n for mode, n, step in zip(modes, shape(known), array.strides, strict=True) if step}
             fields = {axis: names.claim(f"{own}_stride_{axis}") for axis in axes if axis in moving}
             extents = {axis: _spelled(moving[axis]) for axis in (*fields, "") if axis in moving}
-            arrays.append(ArrayField(own, slot, array.dtype.name, use, fields, extents, note))
+            arrays.append(ArrayField(own, slot, array.dtype.name, use, fields, extents, note, len(order) > 2))
         numbers = {slot: claim(label) for label, slot in signature.numbers.items()}
-        rules = signature.multiples, signature.bounds
+        rules = signature.multiples, signature.bounds, signature.limits
         return cls(prefix, name, tuple(sizes), signature.may_be_zero, tuple(arrays), numbers, *rules)
 
     def fields(self) -> list[tuple[str, list[str], str]]:

@@ -54,7 +54,8 @@ def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
         leaves |= {extent: f"int({given[tensor]}.shape[{i}])" for i, extent in enumerate(tensor.shape)}
         leaves |= {stride: f"{given[tensor]}.strides[{i}]" for i, stride in enumerate(tensor.strides)}
     derived = [value for value in kernel.parameters if value not in given and value not in maps]
-    spell = Expressions([*kernel.grid, *derived, *(x for one in maps for x in one.shape + one.strides)], names, leaves)
+    described = (x for one in maps for x in (*one.shape, *one.strides, *(one.walk.upper if one.walk else ())))
+    spell = Expressions([*kernel.grid, *derived, *described], names, leaves)
 
     passed = given | {tensor: f"u64({given[tensor]}.data)" for tensor in tensors}
     for value in derived:
@@ -66,7 +67,8 @@ def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
         kind = "TFLOAT32" if element is tf32 else f"UINT{8 * element.itemsize}"
         fields = [braced(map(spell, one.shape)), braced(map(spell, one.strides)), braced(one.box)]
         arguments = passed[one], f"{given[one.tensor]}.data", f"CU_TENSOR_MAP_DATA_TYPE_{kind}", element.itemsize
-        encoding += [f"TensorMap {passed[one]};", call("TRY(encode", [*arguments, *fields, one.swizzle], ");")]
+        walk = [braced(map(braced, (x.lower, map(spell, x.upper), x.steps))) for x in [one.walk] if x]
+        encoding += [f"TensorMap {passed[one]};", call("TRY(encode", [*arguments, *fields, one.swizzle, *walk], ");")]
     grid = call("dim3", map(spell, kernel.grid))
 
     def declared(value: ir.Value) -> str:

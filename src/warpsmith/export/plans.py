@@ -6,12 +6,13 @@ from .. import ir
 from ..dtypes import f64, i64
 from ..emit.code import Names
 from ..operators import cost
+from ..operators.geometry import DIRECTIONS
 from ..operators.plans import Launches
-from ..operators.symbols import Symbol, node, require_equal, where
+from ..operators.symbols import Cautious, Symbol, node, require_equal, where
 from ..runtime.program import Array, Program
-from ..tuning.workload import Workload, name_of
+from ..tuning.workload import Described, Workload, name_of
 from .expressions import Expressions, braced, call, inline, string
-from .interfaces import Interface
+from .interfaces import ArrayField, Interface
 from .launchers import ExportedKernel, exported
 
 
@@ -28,28 +29,38 @@ class ExportedPlan(NamedTuple):
 
 def plan(operator: Any, example: Workload, interface: Interface, is_last_resort: bool) -> ExportedPlan:
     """It serves whatever is laid out and aligned as `example` is. A last resort relies on neither."""
-    conditions: list[ir.Value] = []
+    conditions: list[ir.Value] = Cautious() if is_last_resort else []
 
     def symbol(text: str, value: float, multiple: int = 1) -> Any:
         return Symbol(ir.Value(f64 if isinstance(value, float) else i64, name=text), value, conditions, multiple)
 
-    def stride(field: str | None, value: int, extent: Any) -> Any:
-        if field is None:
-            return value
-        unknown = symbol(f"p.{field}", value)
-        # An axis of extent 1 has any stride that a plan could want.
-        return require_equal(where(extent > 1, unknown, 1), 1) if value == 1 and not is_last_resort else unknown
+    def strides(field: ArrayField, described: Described, extents: tuple[Any, ...]) -> tuple[Any, ...]:
+        """An axis of extent 1 has any stride that a plan could want: 1, or that of a packed array."""
+        found, packed = list(described.argument.array.strides), 1
+        for axis in described.order[::-1] or range(len(found)):
+            name, extent, value = field.strides.get(described.modes[axis]), extents[axis], found[axis]
+            if name is None or extent == 1:
+                found[axis] = value if name is None else 0
+                continue
+            unknown = symbol(f"p.{name}", value)
+            if value == 1 and not is_last_resort:
+                unknown = require_equal(where(extent > 1, unknown, 1), 1)
+            elif described.order and not is_last_resort:
+                unknown = where(extent > 1, unknown, packed)
+            found[axis], packed = unknown, unknown * extent
+        return tuple(found)
 
     signature, arrays = example.signature(), {}
     sizes = {name: symbol(f"p.{name}", x, signature.multiples.get(name, 1)) for name, x in signature.sizes.items()}
-    for field, ((_, slot, array), _, modes, _, shape, _) in zip(interface.arrays, signature.arrays, strict=True):
-        size, extents = array.dtype.itemsize, shape(sizes)
+    known = signature.extents(sizes)
+    for field, described in zip(interface.arrays, signature.arrays, strict=True):
+        (_, slot, array), extents = described.argument, described.shape(known)
+        size = array.dtype.itemsize
         address = symbol(f"address(p.{field.name})", size if is_last_resort else array.address, size)
-        strides = tuple(map(stride, map(field.strides.get, modes), array.strides, extents))
-        arrays[slot] = Array(address, array.dtype, extents, strides)
+        arrays[slot] = Array(address, array.dtype, extents, strides(field, described, extents))
 
     card = cost.Card(symbol("card.sms", cost.H100.sms), symbol("card.bandwidth", cost.H100.bandwidth))
-    launches, seconds = operator.outline(example.problem.with_arrays(arrays), example.device.arch, card)
+    launches, seconds = operator.outline(example.with_arrays(arrays), example.device.arch, card)
     kernels = kernels_of(operator, [step.program for step in launches.steps], interface)
     tests = tuple(dict.fromkeys(inline(condition).text for condition in conditions))
     steps = _launches(name_of(operator), launches, kernels, interface)
@@ -64,8 +75,8 @@ def kernels_of(operator: Any, programs: list[Program], interface: Interface) -> 
 
 
 def short_name(operator: str) -> str:
-    """Without its provider, its kernel and its types."""
-    return ".".join(operator.split(".")[3:])
+    """Without its provider, its kernel, its direction and its types."""
+    return ".".join([word for word in operator.split(".") if word not in DIRECTIONS][3:])
 
 
 def _returning(value: ir.Value) -> tuple[str, ...]:

@@ -14,10 +14,14 @@ def offered(asked: Mapping[str, Sequence[str]], every: bool, has_epilogue: bool)
     A family comes whole if it is named, and else only where nothing at all is asked.
     """
     named = [shapes.operation({"operation": name}) for name in asked.get("operation", ())]
+    for kind in (kind for kind in named if kind not in shapes.PRODUCTS):
+        raise ValueError(
+            f"a {kind.operation} is generated for its channels and its filter; give them, as in --shapes {kind.sample}"
+        )
     others = {column: texts for column, texts in asked.items() if column != "operation"}
     kinds = named or [
         kind
-        for kind in shapes.OPERATIONS.values()
+        for kind in shapes.PRODUCTS
         if (not (others or has_epilogue) if kind.is_family else kind.takes_epilogue or not has_epilogue)
     ]
     found = (shape for kind in kinds for shape in _of(kind, others, every or (kind.is_family and bool(named))))

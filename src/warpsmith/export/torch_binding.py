@@ -36,10 +36,17 @@ def _split(function: Function) -> tuple[list[ArrayField], list[ArrayField]]:
     return [x for x in arrays if x.use != "output"], [x for x in arrays if x.use == "output"]
 
 
+def _unseen(function: Function) -> list[str]:
+    """The sizes that no tensor of the caller's shows, such as those of a convolution's input in its gradient."""
+    seen = {extent for x in _split(function)[0] for extent in x.extents.values()}
+    return [size for size in function.interface.sizes if f"p.{size}" not in seen]
+
+
 def _schema(function: Function) -> str:
     given, made = _split(function)
     arguments = [f"Tensor{f'(r{x.slot}!)' * x.is_written} {x.name}" for x in given]
     arguments += (f"float {name}" for name in function.interface.numbers.values())
+    arguments += (f"int {name}" for name in _unseen(function))
     results = "Tensor" if len(made) == 1 else f"({', '.join(['Tensor'] * len(made))})"
     return f"{function.name}({', '.join(arguments)}) -> {results}"
 
@@ -47,19 +54,31 @@ def _schema(function: Function) -> str:
 def _definition(function: Function) -> str:
     (given, made), numbers, symbol = _split(function), function.interface.numbers.values(), function.symbol
 
+    unseen, sizes = _unseen(function), {f"p.{size}" for size in function.interface.sizes}
+    extents = dict.fromkeys(extent for x in (*given, *made) for extent in x.extents.values())
+    implied = {extent: f"implied[{i}]" for i, extent in enumerate(x for x in extents if x not in sizes)}
+
     def layout(array: ArrayField) -> list[str]:
-        strides = {axis: f"&p.{field}" for axis, field in array.strides.items()}
-        strides |= {array.extents[""].removeprefix("p."): "nullptr"} if array.use == "table" else {}
-        axes = (braced([f'"{axis}"', f"&p.{axis}", stride]) for axis, stride in strides.items())
-        return [f"at::k{_TYPES[array.type_name]}", braced(axes)]
+        strides = {axis: f"&p.{field}" for axis, field in array.strides.items()} | {"": "nullptr"}
+        axes = (
+            [string(axis or extent.removeprefix("p.")), f"&{implied.get(extent, extent)}", strides[axis]]
+            for axis, extent in array.extents.items()
+        )
+        return [f"at::k{_TYPES[array.type_name]}", braced(map(braced, axes))]
 
     body = [f"{symbol}_arguments p = {{}};", f"Call call({given[0].name});"]
+    body += [f"int64_t implied[{len(implied)}] = {{}};"] * bool(implied)
     body += (call(f"p.{x.name} = call.take", [f'"{x.name}"', x.name, *layout(x)], ";") for x in given)
+    body += (f"call.imply(&p.{name}, {name});" for name in unseen)
+    body += (f"call.imply(&{local}, {extent});" for extent, local in implied.items())
     body += (f"p.{name} = {name};" for name in numbers)
     for x in made:
-        body += call(f"const at::Tensor {x.name} = call.make", layout(x), ";"), f"p.{x.name} = {x.name}.data_ptr();"
+        last = ["true", " || ".join(f"has_channels_last({each.name})" for each in given[:2])] * x.is_image
+        body.append(call(f"const at::Tensor {x.name} = call.make", [*layout(x), *last], ";"))
+        body.append(f"p.{x.name} = {x.name}.data_ptr();")
     body.append(f"call.run({symbol}_workspace_size, {symbol}, p);")
     body.append(f"return {made[0].name if len(made) == 1 else braced(x.name for x in made)};")
     result = "at::Tensor" if len(made) == 1 else f"std::tuple<{', '.join(['at::Tensor'] * len(made))}>"
     parameters = [*(f"const at::Tensor& {x.name}" for x in given), *(f"double {name}" for name in numbers)]
+    parameters += (f"int64_t {name}" for name in unseen)
     return block(call(f"{result} {function.name}", parameters), body)

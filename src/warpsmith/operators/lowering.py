@@ -16,7 +16,7 @@ from .conv_problem import ConvProblem
 from .geometry import Window
 from .nests import TAPS, Loop, Nest, Role, fixed
 from .problem import GemmProblem
-from .symbols import typical
+from .symbols import equal, typical
 from .unfoldings import Unfolding
 
 _STRIPS = {128: 1.0, 64: 1.15, 32: 1.6, 16: 2.5}
@@ -256,7 +256,7 @@ class _Lowering:
 
 def _grouped(letter: str, axis: tuple[int, int], groups: int) -> dict[str, tuple[int, int]]:
     extent, stride = axis
-    return {letter: (extent // groups, stride), "g": (groups, stride * (extent // groups) * (groups > 1))}
+    return {letter: (extent // groups, stride), "g": (groups, stride * (extent // groups) if groups > 1 else 0)}
 
 
 def _packed_axes(lines: list[Digit], pitch: int) -> dict[str, tuple[int, int]]:
@@ -273,7 +273,7 @@ def _with_one_axis_of_taps(x: Unfolding, strip: int) -> Unfolding | None:
     step = next((stride for extent, stride in taps.values() if extent > 1), 0)
     weights = {axis: prod(n for n, _ in list(taps.values())[:i]) for i, axis in enumerate(taps)}
     if set(x.checked) & set(taps) or any(
-        n > 1 and stride != step * weights[axis] for axis, (n, stride) in taps.items()
+        n > 1 and not equal(stride, step * weights[axis]) for axis, (n, stride) in taps.items()
     ):
         return None
 

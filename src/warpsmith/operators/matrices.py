@@ -7,9 +7,8 @@ from typing import Any
 
 from ..lang import TensorType
 from ..lang.tma import ALIGNMENT as TMA_ALIGNMENT
-from ..layout.coordinates import merge
 from ..runtime.program import LISTED, Array
-from .symbols import divisor, typical
+from .symbols import divisor, equal, typical
 
 _BATCH_LETTERS = "lhg" + "".join(letter for letter in ascii_letters if letter not in "lhgmnkrc")
 """They name a kernel's parameters, as do those of rows and columns. 2^31 batches have fewer modes than this."""
@@ -44,8 +43,13 @@ def fewest_modes(matrix: Array) -> Array:
 
 def merged(shape: Sequence[int], strides: Sequence[int]) -> list[tuple[int, int]]:
     """The fewest extents and strides that walk these axes in row-major order, fastest first."""
-    axes = [(extent, stride) for extent, stride in zip(shape, strides, strict=True) if extent > 1]
-    return merge(axes[::-1]) if axes and 0 not in shape else [(prod(shape), 0)]
+    axes: list[tuple[int, int]] = []
+    for extent, stride in zip(shape[::-1], strides[::-1], strict=True):
+        if extent != 1 and axes and equal(stride, prod(axes[-1])):
+            axes[-1] = axes[-1][0] * extent, axes[-1][1]
+        elif extent != 1:
+            axes.append((extent, stride))
+    return axes if axes and 0 not in shape else [(prod(shape), 0)]
 
 
 def is_shared(matrix: Array) -> bool:

@@ -6,6 +6,7 @@ So that one planner serves both, it keeps to these rules:
   what is done without it must be right for every value.
 - Any other test that steers Python goes as it does for an example, and becomes a condition of the plan. `typical` gives
   the example with no condition, for a choice that affects only speed.
+- `holds` and `equal` are for a test that opens a shortcut. They add a condition only if the shortcut is taken.
 - `minimum`, `maximum` and `where` stand in for Python's own, which would steer. No dividend is negative.
 """
 
@@ -24,7 +25,7 @@ from ..dtypes import boolean, f64, i32, i64
 N = TypeVar("N", bound=float)
 
 _TYPES = {bool: boolean, int: i64, float: f64}
-_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<"}
+_OPPOSITES = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!="}
 
 
 def _binary(symbol: str, meaning: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -36,6 +37,8 @@ def _binary(symbol: str, meaning: Callable[[Any, Any], Any]) -> tuple[Callable[.
                 return own
             if type(other) is not Symbol and other == 0 and symbol == "*":
                 return other
+        if symbol == "+" and type(b) is int and b < 0:  # for the reader
+            return a - -b
         if symbol == "/" and not any(isinstance(typical(x), float) for x in (a, b)):
             a = _call("double", float, a) if type(a) is Symbol else float(a)
         example = meaning(typical(a), typical(b))
@@ -45,6 +48,10 @@ def _binary(symbol: str, meaning: Callable[[Any, Any], Any]) -> tuple[Callable[.
         return result
 
     return apply, lambda a, b: apply(b, a)
+
+
+class Cautious(list[ir.Value]):
+    """The conditions of a plan that is to serve every call, and so takes no shortcut that only some would allow."""
 
 
 class Symbol:
@@ -69,6 +76,9 @@ class Symbol:
 
     def __divmod__(self, divisor: Any) -> tuple[Symbol, Symbol]:
         return self // divisor, self % divisor
+
+    def __rdivmod__(self, dividend: Any) -> tuple[Symbol, Symbol]:
+        return dividend // self, dividend % self
 
     def __pow__(self, exponent: float) -> Any:
         return _call("power" if isinstance(exponent, int) else "std::pow", math.pow, self, exponent)
@@ -101,11 +111,25 @@ def require_equal(x: Symbol, value: int) -> int:
     return value
 
 
+def holds(test: Any) -> bool:
+    """Whether the plan may take it to be true."""
+    is_doubted = type(test) is Symbol and (not test.example or isinstance(test.conditions, Cautious))
+    return not is_doubted and bool(test)
+
+
+def equal(a: Any, b: Any) -> bool:
+    """Whether the plan may take them to be."""
+    if a is b or Symbol not in (type(a), type(b)):
+        return bool(a == b)
+    return holds(_computed(alu.binary("==", i64), typical(a) == typical(b), a, b))
+
+
 def divisor(limit: int, *values: Any) -> int:
     """The greatest divisor of `limit` that the plan may take to divide all these."""
     if Symbol not in map(type, values):
         return math.gcd(limit, *values)
-    common = math.gcd(limit, *map(typical, values))
+    is_cautious = any(type(x) is Symbol and isinstance(x.conditions, Cautious) for x in values)
+    common = math.gcd(limit, *(x.multiple if is_cautious and type(x) is Symbol else typical(x) for x in values))
     for x in values:
         if type(x) is Symbol and x.multiple % common:
             require_equal(x % common, 0)

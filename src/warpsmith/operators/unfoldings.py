@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from ..dtypes import DType
@@ -17,7 +17,7 @@ from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .matrices import merged
 from .plans import LINE, Passed
-from .symbols import divisor, minimum, typical
+from .symbols import divisor, holds, minimum, typical
 
 Axes = Mapping[str, tuple[int, int]]
 """Each one's extent and stride, by its letter."""
@@ -65,7 +65,7 @@ class Unfolding:
         extents = {
             axis: extent for axis, (extent, _) in {**self.axes, **(self.table.axes if self.table else {})}.items()
         }
-        return "".join(axis for axis, n in extents.items() if (reach := self.reach(axis))[0] < 0 or reach[1] >= n)
+        return "".join(axis for axis, extent in extents.items() if not self._stays_within(axis, extent))
 
     @cached_property
     def contiguous_mode(self) -> int | None:
@@ -126,10 +126,12 @@ class Unfolding:
 
     def as_matrix(self) -> Array:
         """For planning. If it is not `plain`, this has its shape and is as well aligned, but nothing lies there."""
-        others = (stride for _, stride in self.axes.values() if stride != 1)
-        pitch = divisor(LINE // self.dtype.itemsize, *others) if self.is_aligned else 3
+        if plain := self.plain():
+            return plain
+        others = (typical(stride) for _, stride in self.axes.values() if stride != 1)
+        pitch = gcd(LINE // self.dtype.itemsize, *others) if self.is_aligned else 3
         strides = (1 if self.contiguous_mode == mode else 2 * LINE + pitch for mode in (0, 1))
-        return self.plain() or Array(0, self.dtype, self.shape, (*strides, 0))
+        return Array(0, self.dtype, self.shape, (*strides, 0))
 
     def transposed(self) -> Unfolding:
         return replace(self, modes=(self.modes[1], self.modes[0], self.modes[2]))
@@ -184,6 +186,13 @@ class Unfolding:
         promises = contiguous, broadcast, vector * self.dtype.itemsize, vector
         array = self.source.array._replace(shape=shape, strides=strides)
         return Passed(TensorType(dtype or self.dtype, "".join(self.axes), *promises), self.source._replace(array=array))
+
+    def _stays_within(self, axis: str, extent: int) -> bool:
+        walks = [(x.extent, step) for mode in self.modes for x in mode for along, step in x.moves if along == axis]
+        if walks == [(extent, 1)] and not self.origin.get(axis):  # which is plain even of a symbol
+            return True
+        low, high = self.reach(axis)
+        return low >= 0 and holds(high < extent)
 
     def _steps(self, axis: str) -> dict[str, Any]:
         """By the name of each digit that moves along it."""

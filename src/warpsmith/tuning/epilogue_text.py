@@ -1,7 +1,7 @@
 """An epilogue that is described in words, as on a command line."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..dtypes import dtype, f32, f64
@@ -9,6 +9,9 @@ from ..functions.placeholders import Placeholder
 from ..operators.epilogue_arguments import EpilogueArguments
 from ..parts.epilogue.parser import parse
 from ..runtime.program import Array, row_major
+
+_Layout = tuple[tuple[int, ...], tuple[int, ...]]
+"""A shape and its strides."""
 
 
 class EpilogueText(NamedTuple):
@@ -43,17 +46,35 @@ class EpilogueText(NamedTuple):
         return cls(text, (*operands, *((name, "bmn", None) for name in names if name not in declared)))
 
     def arguments(self, out: Placeholder, batch: int) -> EpilogueArguments:
-        """`out` is (batch, M, N), or with groups (M, N). An operand is by default of its type, and a reduction f32."""
-        reductions = {name for name, _, reduction in parse(self.text).graph.outputs if reduction}
+        """`out` is (batch, M, N), or with groups (M, N)."""
         sizes: Mapping[str, int] = dict(zip("bmn", (batch, *out.array.shape[-2:]), strict=True))
-        given: dict[str, Any] = {"D": out}
-        for name, axes, type_name in self.operands:
-            usual = f32 if name in reductions and out.array.dtype is not f64 else out.array.dtype
+
+        def layout(name: str, axes: str) -> _Layout:
             shape = tuple(size if axis in axes else 1 for axis, size in sizes.items())
             if len(out.array.shape) == 2 and ("m" in axes or "b" not in axes):  # a row has only one group
                 shape = shape[1:]
             elif len(out.array.shape) == 2 and name in parse(self.text).outputs:
                 raise ValueError(f"`{name}` is an output, and cannot have an entry for each group; leave out its b")
-            array = Array(0, dtype(type_name) if type_name else usual, shape, row_major(shape))
-            given[name] = 1.0 if axes == "number" else Placeholder(array, out.device)
+            return shape, row_major(shape)
+
+        return self._arguments(out, layout)
+
+    def arguments_like(self, out: Placeholder, letters: str) -> EpilogueArguments:
+        """`letters` say which of b, m and n each axis of `out` belongs to. An operand's axes lie in the same order."""
+        order = tuple(sorted(range(len(letters)), key=lambda axis: -out.array.strides[axis]))
+
+        def layout(name: str, axes: str) -> _Layout:
+            shape = tuple(n if letter in axes else 1 for letter, n in zip(letters, out.array.shape, strict=True))
+            return shape, row_major(shape, order)
+
+        return self._arguments(out, layout)
+
+    def _arguments(self, out: Placeholder, layout: Callable[[str, str], _Layout]) -> EpilogueArguments:
+        """An operand is by default of the result's type, and a reduction f32."""
+        reductions = {name for name, _, reduction in parse(self.text).graph.outputs if reduction}
+        given: dict[str, Any] = {"D": out}
+        for name, axes, type_name in self.operands:
+            usual = f32 if name in reductions and out.array.dtype is not f64 else out.array.dtype
+            element = dtype(type_name) if type_name else usual
+            given[name] = 1.0 if axes == "number" else Placeholder(Array(0, element, *layout(name, axes)), out.device)
         return EpilogueArguments(self.text, **given)

@@ -63,14 +63,16 @@ def measure(workload: Workload, operators: Sequence[Any], torch: Any = None, cut
                 contenders[name] = partial(timing.capture, device, calls)
 
         if torch is not None:
-            name, bind, is_complete = workload.peer()
+            name, bind, is_complete, store = workload.peer()
             try:
-                peer_calls = [bind(torch, view) for view in bench.in_torch(torch)]
+                views = bench.in_torch(torch)
+                peer_calls = [bind(torch, view) for view in views]
                 peer_calls[0]()
             except (RuntimeError, TypeError) as error:  # torch refuses some types, sizes and layouts
                 found[name] = _failed(name, error)
             else:
-                is_right, distance = check(peer_calls[0]) if is_complete else (True, None)
+                first = peer_calls[0] if store is None else lambda: store(views[0], peer_calls[0]())
+                is_right, distance = check(first) if is_complete else (True, None)
                 found[name] = Measurement(name, "ok" if is_right else "inexact", error=distance)
                 contenders[name] = partial(timing.capture_torch, peer_calls)
         seconds = timing.race(device, contenders, cutoff=cutoff)

@@ -19,6 +19,7 @@ class Result(NamedTuple):
 
     shape: Shape
     flops: int
+    bytes: int
     measurements: list[Measurement]
     chosen: str
     """The operator that a call gets."""
@@ -30,6 +31,9 @@ class Result(NamedTuple):
 
     def tflops(self, measurement: Measurement) -> float | None:
         return measurement.microseconds and self.flops / measurement.microseconds / 1e6
+
+    def gb_per_second(self, measurement: Measurement) -> float | None:
+        return measurement.microseconds and self.bytes / measurement.microseconds / 1e3
 
     def speedup(self, measurement: Measurement) -> float | None:
         baseline = self.find(self.baseline)
@@ -44,12 +48,15 @@ def rows(results: Sequence[Result], card: str) -> list[Row]:
         {
             "operation": result.shape.operation,
             **asdict(result.shape),
+            "flops": result.flops,
+            "bytes": result.bytes,
             "card": card,
             "operator": each.operator,
             "chosen": each.operator == result.chosen,
             "status": each.status,
             "microseconds": _rounded(each.microseconds),
             "tflops": _rounded(result.tflops(each)),
+            "gb_per_second": _rounded(result.gb_per_second(each)),
             "speedup": _rounded(result.speedup(each)),
             "error": _rounded(each.error),
             "note": each.note,

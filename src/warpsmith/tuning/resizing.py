@@ -9,6 +9,7 @@ from ..functions.placeholders import Placeholder
 from ..lang import ceil_div
 from ..operators.encodings import describe
 from ..operators.scaled import ScaledOperand
+from ..runtime.overlap import Argument
 from ..runtime.program import LISTED, Array, row_major
 
 
@@ -28,6 +29,19 @@ def shape_of(x: Any) -> tuple[int, ...]:
     if isinstance(x, Grouped | Indexed):
         return shape_of(x.array)
     return tuple(x.shape if isinstance(x, ScaledOperand) else x.array.shape)
+
+
+def axis_of(seen: Argument, given: Any) -> int:
+    """The axis of a caller's array that the problem sees first: M, or a batch of images."""
+    if isinstance(given, ScaledOperand | Indexed):
+        return len(shape_of(given)) - 2
+    array = given.array
+    axes, rows = list(zip(array.shape, array.strides, strict=True)), (seen.array.shape[0], seen.array.strides[0])
+    if rows not in axes:
+        raise ValueError(
+            f"the epilogue reshapes `{seen.label}`, so `m` cannot vary; leave it out, and warm up each size"
+        )
+    return axes.index(rows)
 
 
 def _operand(x: ScaledOperand, axis: int, m: int, is_new: bool) -> ScaledOperand:

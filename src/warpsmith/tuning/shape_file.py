@@ -4,7 +4,7 @@ import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,13 +19,14 @@ _MAX_FAULTS = 10
 class ShapeFile(NamedTuple):
     shapes: list[Shape]
     ignored: list[str]
-    """The headings that are not columns of any operation."""
+    """The headings that are not columns of the products, or the convolutions, whose sizes it has."""
 
 
 def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
     """`defaults` stand in for empty cells. A ValueError names each row that is bad, or that nothing can run."""
-    header, rows = _table(path)
+    header, rows = _table(path, defaults or {})
     columns = [_column(heading) for heading in header]
+    known = _known([*columns, *(defaults or {})])
     found, faults = [], []
     for line, row in rows:
         is_comment = row[0].startswith("#") and not (columns[0] == "name" and any(row[1:]))
@@ -36,7 +37,7 @@ def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
                 raise ValueError(
                     f"it has more cells than the {len(columns)} in the header; quote a cell that has a separator"
                 )
-            cells = {column: cell for column, cell in zip(columns, row, strict=False) if cell}
+            cells = {column: cell for column, cell in zip(columns, row, strict=False) if cell and column in known}
             found.append(shapes.parse({**(defaults or {}), **cells}))
             found[-1].workload(Simulator())
         except (TypeError, ValueError) as error:
@@ -46,26 +47,38 @@ def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
         raise ValueError("\n".join(faults[:_MAX_FAULTS] + more))
     if not found:
         raise ValueError(f"{path} has a header and no shapes; add a row, such as 4096,4096,4096 under m,n,k")
-    return ShapeFile(found, [heading for heading in header if heading and _column(heading) not in shapes.COLUMNS])
+    return ShapeFile(found, [heading for heading in header if heading and _column(heading) not in known])
 
 
-def _table(path: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _table(path: Path, defaults: Iterable[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header is the first row that names an operation's sizes. The delimiter is the one that finds such a row."""
     text = _text(path)
     for delimiter in _DELIMITERS:
         rows = _rows(path, text, delimiter)
         try:
-            line, header = next((line, row) for line, row in rows if _is_header(row))
+            line, header = next((line, row) for line, row in rows if _is_header(row, defaults))
         except (StopIteration, ValueError):  # the wrong delimiter can make quotes look wrong too
             continue
-        if repeated := [column for column in shapes.COLUMNS if list(map(_column, header)).count(column) > 1]:
+        if repeated := [
+            column
+            for column in _known([*map(_column, header), *defaults])
+            if list(map(_column, header)).count(column) > 1
+        ]:
             raise ValueError(f"{path}, line {line}: there are two `{repeated[0]}` columns; remove one")
         return header, list(rows)
     raise ValueError(f"{path} has no header; above the shapes, add a row that names the columns, such as m,n,k")
 
 
-def _is_header(row: list[str]) -> bool:
-    return any(set(kind.sizes()) <= set(map(_column, row)) for kind in shapes.OPERATIONS.values())
+def _is_header(row: list[str], defaults: Iterable[str]) -> bool:
+    """Options may give some of the sizes, such as a batch."""
+    columns = set(map(_column, row))
+    return any(columns & {*x.sizes()} and columns.union(defaults) >= {*x.sizes()} for x in shapes.OPERATIONS.values())
+
+
+def _known(given: list[str]) -> list[str]:
+    """So a table of products may have a `d` or an `h` of its own."""
+    present = (x for x in (shapes.PRODUCTS, shapes.CONVOLUTIONS) if any({*given} >= {*kind.sizes()} for kind in x))
+    return ["operation", *dict.fromkeys(name for kinds in present for kind in kinds for name in kind.column_names())]
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

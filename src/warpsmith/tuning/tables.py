@@ -19,18 +19,23 @@ class Group(NamedTuple):
 
 
 def draw(problem: GemmProblem) -> Iterator[tuple[Argument, NDArray[Any]]]:
-    """Each row joins a group at random, as under a balanced router. An index repeats nothing until it must."""
+    """Each row joins a group at random, as under a balanced router."""
     random, written = np.random.default_rng(0), {x.label for x in problem.outputs.values()}
     if (groups := problem.groups) and groups.offsets:
         sizes = random.multinomial(problem.size["mnk".index(groups.along)], np.full(groups.count, 1 / groups.count))
         yield groups.offsets, np.cumsum(sizes)
-    for label, index in problem.indices.items():
-        if index.length > index.extent and (label in written or not index.extent):
-            raise ValueError(
-                f"`{label}` has {index.extent} places along its indexed axis, and its index has {index.length} "
-                "entries, so no result can be checked; tune with a larger array"
-            )
-        yield index.table, np.resize(random.permutation(index.extent), index.length)
+    for label, picks in problem.indices.items():
+        yield picks.table, index(random, label, picks.extent, picks.length, label in written)
+
+
+def index(random: np.random.Generator, label: str, extent: int, length: int, is_written: bool) -> NDArray[Any]:
+    """It repeats nothing until it must."""
+    if length > extent and (is_written or not extent):
+        raise ValueError(
+            f"`{label}` has {extent} places along its indexed axis, and its index has {length} entries, so no result "
+            "can be checked; tune with a larger array"
+        )
+    return np.resize(random.permutation(extent), length)
 
 
 def groups(along: str, ends: Sequence[int]) -> list[Group]:

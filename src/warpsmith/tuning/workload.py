@@ -1,13 +1,15 @@
-"""What warming up, profiling, tuning and export need to know of an operation. `gemm.py` is the one for matmul."""
+"""What warming up, profiling, tuning and export need to know of an operation, such as `gemm.py` or `conv.py`."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from ..runtime.frameworks import Device
 from ..runtime.overlap import Argument
+from ..runtime.program import Array
 
 View = Callable[[Argument], Any]
 """Gives the array that an argument describes, in one copy of the scratch data."""
@@ -27,6 +29,8 @@ class Peer(NamedTuple):
     """From the torch module and a view that gives its tensors, to a call."""
     is_complete: bool
     """Whether it gives the same outputs, which can then be checked."""
+    store: Callable[[View, Any], object] | None = None
+    """Copies what a call returned to the outputs, for a library that cannot write them. It is not timed."""
 
 
 Use = Literal["operand", "table", "input", "output", "reduction"]
@@ -41,9 +45,11 @@ class Described(NamedTuple):
     axes: tuple[str, ...]
     """Those with names, in the order that callers write them."""
     shape: Callable[[Mapping[str, Any]], tuple[Any, ...]]
-    """From the sizes, which may be symbols."""
+    """From the signature's `extents`, which may be symbols."""
     note: str = ""
     """How it is quantised, if it is, or what a table holds."""
+    order: tuple[int, ...] = ()
+    """Its modes, slowest first, if a plan may rely on their following one another in memory."""
 
 
 class Signature(NamedTuple):
@@ -59,13 +65,17 @@ class Signature(NamedTuple):
     """What some sizes must be multiples of."""
     bounds: tuple[str, ...]
     """The sizes that only bound an index. They have no say in which operator wins, nor in a call with nothing to do."""
+    limits: Mapping[str, range] = MappingProxyType({})
+    """Of the sizes that cannot be just anything from 1 to below 2^31."""
+    extents: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """The sizes, with any that are fixed or follow from them."""
 
 
 class Workload(Protocol):
     """One call, checked and reduced to layouts."""
 
     problem: Any
-    """What the operators' `programs`, `plan`, `outline` and `seconds` take, and `tuned.key`. It has `with_arrays`."""
+    """What the operators' `programs`, `plan`, `outline` and `seconds` take, and `tuned.key`."""
     device: Device
     given: tuple[Any, ...]
     """What is in each slot. Only the numbers are used."""
@@ -79,6 +89,10 @@ class Workload(Protocol):
     @property
     def flops(self) -> int: ...
 
+    @property
+    def bytes(self) -> int:
+        """Of all its arrays, each counted once."""
+
     def operators(self, every: bool) -> Sequence[Any]:
         """Best first, by the cost model. `every` adds those that only tuning picks."""
 
@@ -87,8 +101,11 @@ class Workload(Protocol):
 
     def signature(self) -> Signature: ...
 
+    def with_arrays(self, arrays: Mapping[int, Array]) -> Any:
+        """Its problem on other arrays, which are given by slot."""
+
     def resized(self, m: int) -> Iterator["Workload"]:
-        """The forms that the same call may take with `m` rows."""
+        """The forms that the same call may take with `m` rows, or images."""
 
     def contents(self, argument: Argument, count: int) -> NDArray[Any]:
         """`count` elements for an argument's memory: random for one that is read, and else what it starts as."""

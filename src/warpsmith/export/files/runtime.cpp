@@ -63,6 +63,17 @@ bool overlap(const Array& a, const Array& b) {
   return gap < run(a) || pitch - gap < run(b);
 }
 
+// By way of the runtime, so that nothing links to the driver.
+void* driver_function(const char* name) {
+  void* found = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr);
+#else
+  cudaGetDriverEntryPoint(name, &found, cudaEnableDefault, nullptr);
+#endif
+  return found;
+}
+
 }
 
 Status fail(Status status, const char* format, ...) {
@@ -73,9 +84,10 @@ Status fail(Status status, const char* format, ...) {
   return status;
 }
 
-Status check_size(const char* name, i64 size, int least) {
-  if (size >= least && size >> 31 == 0) return SUCCESS;
-  return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be from %d to below 2^31", name, size, least);
+Status check_size(const char* name, i64 size, int least, i64 limit) {
+  if (size >= least && size < limit) return SUCCESS;
+  const std::string end = limit >> 31 ? "2^31" : std::to_string(limit);
+  return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be from %d to below %s", name, size, least, end.c_str());
 }
 
 Status check_whole_bytes(const char* name, i64 size, int per_byte) {
@@ -142,30 +154,26 @@ bool Call::reserve(size_t bytes) {
 }
 
 Status encode(TensorMap& map, const void* data, CUtensorMapDataType type, int itemsize, std::initializer_list<i64> shape,
-              std::initializer_list<i64> strides, std::initializer_list<u32> box, int swizzle) {
-  // By way of the runtime, so that nothing links to the driver.
-  static const auto encoder = [] {
-    void* found = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault, nullptr);
-#else
-    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault, nullptr);
-#endif
-    return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(found);
-  }();
-  if (!encoder) return fail(WS_CUDA_ERROR, "the driver has no tensor maps; it must be for CUDA 12 or newer");
+              std::initializer_list<i64> strides, std::initializer_list<u32> box, int swizzle, const Walk& walk) {
+  static const auto tiled = decltype(&cuTensorMapEncodeTiled)(driver_function("cuTensorMapEncodeTiled"));
+  static const auto im2col = decltype(&cuTensorMapEncodeIm2col)(driver_function("cuTensorMapEncodeIm2col"));
+  if (!tiled || !im2col) return fail(WS_CUDA_ERROR, "the driver has no tensor maps; it must be for CUDA 12 or newer");
 
   cuuint64_t extents[5], byte_strides[5];
-  const cuuint32_t ones[5] = {1, 1, 1, 1, 1};
+  const cuuint32_t steps[5] = {1, max(walk.steps[0], 1u), max(walk.steps[1], 1u), max(walk.steps[2], 1u), 1};
   std::copy(shape.begin(), shape.end(), extents);
   std::transform(strides.begin(), strides.end(), byte_strides, [&](i64 stride) { return stride * itemsize; });
   const CUtensorMapSwizzle mode = swizzle == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
                                 : swizzle == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
                                 : swizzle == 32  ? CU_TENSOR_MAP_SWIZZLE_32B
                                                  : CU_TENSOR_MAP_SWIZZLE_NONE;
-  const CUresult error = encoder(&map, type, u32(shape.size()), const_cast<void*>(data), extents, byte_strides + 1,
-                                 box.begin(), ones, CU_TENSOR_MAP_INTERLEAVE_NONE, mode,
-                                 CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const auto encoded = [&](auto encoder, auto... boxes) {
+    return encoder(&map, type, u32(shape.size()), const_cast<void*>(data), extents, byte_strides + 1, boxes..., steps,
+                   CU_TENSOR_MAP_INTERLEAVE_NONE, mode, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  const CUresult error = walk.steps[0] ? encoded(im2col, walk.lower, walk.upper, box.begin()[0], box.begin()[1])
+                                       : encoded(tiled, box.begin());
   return error ? fail(WS_CUDA_ERROR, "encoding a tensor map: CUresult %d", int(error)) : SUCCESS;
 }
 

@@ -74,7 +74,7 @@ struct Array {
   Axis axes[6];  // up to the first with no stride
 };
 
-Status check_size(const char* name, i64 size, int least);
+Status check_size(const char* name, i64 size, int least, i64 limit);
 Status check_whole_bytes(const char* name, i64 size, int per_byte);
 // It also sets the stride of each axis of extent 1 to 0, as that may be anything.
 Status check_arrays(const Array* arrays, size_t count, const Call& call);
@@ -141,9 +141,15 @@ Status fit(const Tensor<Ranks>&... tensors) {
   return (fits(tensors) && ...) ? SUCCESS : fail(WS_UNSUPPORTED_ARGUMENTS, "the problem is too large; split it");
 }
 
-// Axis 0 is contiguous, and strides count elements.
+// In im2col mode: the pixels that a copy passes through, along each axis between the channels and the images.
+struct Walk {
+  int lower[3], upper[3];  // the first coordinate, and how far the last lies beyond the tensor's last
+  u32 steps[3];
+};
+
+// Axis 0 is contiguous, and strides count elements. With a walk, the box is its channels and its pixels.
 Status encode(TensorMap& map, const void* data, CUtensorMapDataType type, int itemsize, std::initializer_list<i64> shape,
-              std::initializer_list<i64> strides, std::initializer_list<u32> box, int swizzle);
+              std::initializer_list<i64> strides, std::initializer_list<u32> box, int swizzle, const Walk& walk = {});
 
 class Kernel {
  public:

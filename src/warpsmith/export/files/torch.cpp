@@ -7,7 +7,8 @@
 #include <c10/cuda/CUDAStream.h>
 #include <torch/library.h>
 
-#include <set>
+#include <algorithm>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -20,6 +21,12 @@ struct Axis {
   int64_t *size, *stride;  // a table has no stride, and must be contiguous
   bool is_batch() const { return name == "batch"; }
 };
+
+[[maybe_unused]] bool has_channels_last(const at::Tensor& image) {
+  for (int64_t i = 2; i < image.dim(); ++i)
+    if (image.size(1) > 1 && image.size(i) > 1 && image.stride(1) < image.stride(i)) return true;
+  return false;
+}
 
 // Fills a function's arguments from tensors. The batch axis may be left out, and broadcasts.
 class Call {
@@ -41,7 +48,7 @@ class Call {
     for (int64_t i = 0; i < rank; ++i) {
       const Axis& axis = axes[i];
       const int64_t extent = tensor.size(i);
-      if (known_.insert(axis.size).second || (axis.is_batch() && *axis.size == 1)) *axis.size = extent;
+      if (known_.insert({axis.size, {name, axis.name}}).second || (axis.is_batch() && *axis.size == 1)) *axis.size = extent;
       TORCH_CHECK_VALUE(extent == *axis.size || (axis.is_batch() && extent == 1),
                         "`", name, "` has ", axis.name, " = ", extent, ", where the others have ", *axis.size);
       TORCH_CHECK_VALUE(axis.stride || tensor.is_contiguous(), "`", name, "` must be contiguous");
@@ -50,12 +57,24 @@ class Call {
     return tensor.data_ptr();
   }
 
-  at::Tensor make(at::ScalarType type, const std::vector<Axis>& axes) {
+  // For an extent that is fixed, or follows from the others.
+  void imply(int64_t* size, int64_t extent) const {
+    if (const auto seen = known_.find(size); seen != known_.end()) {
+      const auto [name, axis] = seen->second;
+      TORCH_CHECK_VALUE(*size == extent, "`", name, "` has ", axis, " = ", *size, ", and must have ", extent);
+    }
+    TORCH_CHECK_VALUE(extent >= 0, "the image is too small, and would make an extent of ", extent);
+    *size = extent;
+  }
+
+  at::Tensor make(at::ScalarType type, const std::vector<Axis>& axes, bool is_image = false, bool channels_last = false) {
     std::vector<int64_t> shape;
     for (const Axis& axis : axes) shape.push_back(*axis.size);
-    const at::Tensor tensor = at::empty(shape, options_.dtype(type));
+    if (channels_last) std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    at::Tensor tensor = at::empty(shape, options_.dtype(type));
+    if (channels_last) tensor = tensor.movedim(-1, 1);
     for (size_t i = 0; i < axes.size(); ++i) *axes[i].stride = tensor.stride(i);
-    is_empty_ = tensor.numel() == 0;
+    is_empty_ = tensor.numel() == 0 && (!is_image || shape[0] == 0);  // an image that is too small is refused
     return axes[0].is_batch() && !is_batched_ ? tensor.squeeze(0) : tensor;
   }
 
@@ -76,7 +95,7 @@ class Call {
 
   at::TensorOptions options_;
   c10::cuda::CUDAGuard guard_;
-  std::set<const int64_t*> known_;
+  std::map<const int64_t*, std::pair<std::string_view, std::string_view>> known_;  // by which tensor and axis
   bool is_batched_ = false, is_empty_ = false;
 };
 

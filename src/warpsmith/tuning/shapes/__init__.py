@@ -7,15 +7,17 @@ from dataclasses import fields
 from typing import Any
 
 from .base import DEFAULT_OPERATION, Shape
+from .convolutions import Conv1d, Conv2d, Conv3d
 from .grouped import GatedGroupedMatmul, GroupedMatmul, MixedGroupedMatmul
 from .products import GatedMatmul, Matmul, MixedMatmul
 from .runner import Runner
 
-__all__ = ["COLUMNS", "OPERATIONS", "Runner", "Shape", "operation", "parse", "values"]
+__all__ = ["COLUMNS", "CONVOLUTIONS", "OPERATIONS", "PRODUCTS", "Runner", "Shape", "operation", "parse", "values"]
 
-_KINDS = Matmul, GatedMatmul, MixedMatmul, Runner, GroupedMatmul, MixedGroupedMatmul, GatedGroupedMatmul
-OPERATIONS: dict[str, type[Shape]] = {kind.operation: kind for kind in _KINDS}
-COLUMNS = ("operation", *dict.fromkeys(field.name for kind in OPERATIONS.values() for field in fields(kind)))
+PRODUCTS = Matmul, GatedMatmul, MixedMatmul, Runner, GroupedMatmul, MixedGroupedMatmul, GatedGroupedMatmul
+CONVOLUTIONS = Conv2d, Conv1d, Conv3d
+OPERATIONS: dict[str, type[Shape]] = {kind.operation: kind for kind in (*PRODUCTS, *CONVOLUTIONS)}
+COLUMNS = ("operation", *dict.fromkeys(name for kind in OPERATIONS.values() for name in kind.column_names()))
 
 
 def operation(cells: Mapping[str, str]) -> type[Shape]:
@@ -23,17 +25,18 @@ def operation(cells: Mapping[str, str]) -> type[Shape]:
     for kind in OPERATIONS.values():
         if name.lower() in (kind.operation, kind.exported_as):
             return kind
-    names = (f"{kind.operation} (or {kind.exported_as})" for kind in OPERATIONS.values())
+    names = (name + f" (or {x.exported_as})" * (x.exported_as != name) for name, x in OPERATIONS.items())
     raise ValueError(f"`operation` must be one of {', '.join(names)}, not {name!r}")
 
 
 def values(cells: Mapping[str, str]) -> dict[str, Any]:
     """Each cell that is a column's, parsed. A ValueError names the column."""
     kind, parsed = operation(cells), {}
+    cells = kind.respelled(cells)
     own = {field.name: field.metadata["parse"] for field in fields(kind)}
     for name in (name for name in COLUMNS[1:] if name in cells):
         if name not in own:
-            other = next(x.operation for x in _KINDS if any(field.name == name for field in fields(x)))
+            other = next(x.operation for x in OPERATIONS.values() if name in x.column_names())
             raise ValueError(
                 f"a {kind.operation} has no `{name}`; leave it out, or name an `operation` such as {other}"
             )

@@ -31,7 +31,19 @@ class Shape:
     """Whether to name it is to ask for all that it `offers`."""
     usual: ClassVar[Mapping[str, tuple[str | None, ...]]]
     """Of the values in `offers`, those that are exported unless others are asked for."""
+    sample: ClassVar[str] = "4096x4096x4096"
+    """Its sizes, as a command line might have them."""
     name: str = column(str, "")
+
+    @classmethod
+    def column_names(cls) -> list[str]:
+        """With any that are only other spellings."""
+        return [field.name for field in fields(cls)]
+
+    @classmethod
+    def respelled(cls, cells: Mapping[str, str]) -> Mapping[str, str]:
+        """Without those other spellings."""
+        return cells
 
     def workload(self, device: Device, epilogue: EpilogueText | None = None) -> Workload:
         raise NotImplementedError

@@ -29,6 +29,7 @@ class GroupedMatmul(Matmul):
 
     operation, exported_as, is_family = "grouped_matmul", "grouped_gemm", True
     usual: ClassVar = {"dtype": ("bf16",)}
+    sample = "4096x4096x4096x8"
     members: ClassVar[Mapping[str, tuple[_Choices, _Choices]]] = {
         **dict.fromkeys(("bf16", "f16", "f32"), (_DEFAULT, _DEFAULT)),
         "e4m3": (_DEFAULT, _HALVES),
