@@ -38,22 +38,24 @@ class Images(Described):
             raise ValueError(f"`bias` is {bias}, and must be ({channels},): one for each channel of the result {shape}")
         factors = {recipe.labels[slot]: self.arguments[slot] for slot in range(2, self.first_input)}
         prologue = Prologue(factors.get("input_scale"), factors.get("input_bias"), geometry.input_activation)
-        outputs = self.outputs(
-            shape, views.frames(recipe.graph, shape, shapes_of(self.inputs)), offer_of(a, b), out_dtype
-        )
+        advice = f"A value for each channel is {(channels, *[1] * self.rank)}"
+        frames = views.frames(recipe.graph, shape, shapes_of(self.inputs), advice)
+        outputs = self.outputs(shape, frames, offer_of(a, b), out_dtype)
         operands = geometry.direction, shapes, (a, b), prologue if factors or prologue.activation else None
         return ConvProblem.pose(*operands, recipe.graph, self.inputs, outputs, recipe.merges, controls, self.picked)
 
     def _argument(self, label: str, slot: int, x: Any) -> Argument:
         if type(x) in (ScaledOperand, list):
-            way_out = "stack it" if type(x) is list else "use `ws.dequantize`, or give int8's scales as `alpha`"
+            scaled = "use `ws.dequantize`, or give int8's scales as `alpha`"
+            way_out = "stack it" if type(x) is list else "use `ws.quantize`" if slot >= self.first_output else scaled
             raise TypeError(f"`{label}` is a {type(x).__name__}, and a convolution takes plain arrays; {way_out}")
         return super()._argument(label, slot, x)
 
     def _picked(self, whole: Argument, table: Argument, axis: int) -> Argument:
         check_table_type(table)
         (label, slot, array), pixels, rank = whole, table.array.shape, len(table.array.shape)
-        if len(array.shape) != 2 or axis not in (0, -2) or rank < 2 or 1 < slot < self.first_input:
+        lacks_batch = rank <= ((self.recipe.geometry and self.recipe.geometry.rank) or 1)
+        if len(array.shape) != 2 or axis not in (0, -2) or lacks_batch or 1 < slot < self.first_input:
             raise ValueError(
                 f"`{label}` is {array.shape}, indexed by {pixels} along axis {axis}. In a convolution only an image "
                 "can be indexed: as (rows, C), along axis 0, by an (N, *spatial) table of each pixel's row"

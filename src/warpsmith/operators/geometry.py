@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from operator import index
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, SupportsIndex
 
 from .views import Shape
 
@@ -76,7 +76,7 @@ class Geometry(NamedTuple):
         """From a caller's arguments."""
         if isinstance(padding, str) and padding not in ("same", "valid"):
             raise ValueError(f"`padding` must be 'same', 'valid', an int or one int for each axis, not {padding!r}")
-        if isinstance(groups, tuple | list):
+        if not isinstance(groups, SupportsIndex):
             raise TypeError(f"`groups` must be an int, not {groups!r}")
         if "output_padding" in others:
             others["output_padding"] = _numbers("output_padding", others["output_padding"], 0)
@@ -84,7 +84,7 @@ class Geometry(NamedTuple):
             others["size"] = _numbers("weight_size" if direction == "wgrad" else "input_size", others["size"], 0, None)
         padding = padding if isinstance(padding, str) else _numbers("padding", padding, 0)
         steps = _numbers("stride", stride, 1), padding, _numbers("dilation", dilation, 1)
-        return cls(direction, *steps, _numbers("groups", groups, 1)[0], **others)
+        return cls(direction, *steps, _numbers("groups", groups, 1, None)[0], **others)
 
     def shapes(self, a: tuple[str, Shape], b: tuple[str, Shape]) -> Shapes:
         """From the label and shape of each operand. Raises ValueError, with the sizes, for any that do not fit."""
@@ -105,11 +105,12 @@ class Geometry(NamedTuple):
             raise ValueError(f"{sizes}, and no spatial axis may be empty")
         windows, is_transposed = self._windows(taps, sizes), images[0] is result
         inputs = self._transposed(whole[0], c, windows, sizes) if is_transposed else whole[0]
-        if k % self.groups or inputs[1] != c * self.groups or (is_transposed and whole[0][1] != k):
-            wanted = k if is_transposed else c * self.groups
+        if k % self.groups:
+            raise ValueError(f"{sizes}. The filter's first axis must be a multiple of groups={self.groups}")
+        if whole[0][1] != (wanted := k if is_transposed else c * self.groups):
             raise ValueError(
-                f"{sizes}. With groups={self.groups}, the filter's first axis must be a multiple of {self.groups}, and "
-                f"`{images[0][0]}` must have {wanted} channels, on its axis {int(is_batched)}"
+                f"{sizes}. With groups={self.groups}, `{images[0][0]}` must have {wanted} channels, on its axis "
+                f"{int(is_batched)}"
             )
         padded = tuple(n + x.before + x.after for n, x in zip(inputs[2:], windows, strict=True))
         if any(n < x.span for n, x in zip(padded, windows, strict=True)):
@@ -147,13 +148,14 @@ class Geometry(NamedTuple):
         extra = self._each("output_padding", len(windows), sizes)
         if any(n >= max(x.stride, x.dilation) for n, x in zip(extra, windows, strict=True)):
             raise ValueError(
-                f"`output_padding` is {extra}, and each must be less than `stride` {self.stride} or "
-                f"`dilation` {self.dilation}"
+                f"`output_padding` is {extra}, and each must be less than its axis's `stride` or `dilation`, which are "
+                f"{tuple(x.stride for x in windows)} and {tuple(x.dilation for x in windows)}"
             )
         axes = zip(image[2:], windows, extra, strict=True)
         spatial = tuple((n - 1) * x.stride + (x.span + more - x.before - x.after) for n, x, more in axes)
         if any(n < 1 for n in spatial):
-            raise ValueError(f"{sizes}, so with padding={self.padding} the result's size would be {spatial}; pad less")
+            padding = tuple(x.before for x in windows)
+            raise ValueError(f"{sizes}, so with {padding=} the result's size would be {spatial}; pad less")
         return image[0], channels * self.groups, *spatial
 
     def _each(self, name: str, rank: int, sizes: str) -> tuple[int, ...]:
@@ -167,9 +169,8 @@ def _numbers(name: str, given: Any, least: int, most: int | None = 2**16) -> tup
     try:
         numbers = tuple(map(index, given if isinstance(given, tuple | list) else (given,)))
     except TypeError:
-        raise TypeError(f"`{name}` must be an int or a tuple of ints, not {given!r}") from None
-    if any(n < least or (most and name != "groups" and n > most) for n in numbers):
-        raise ValueError(
-            f"`{name}` is {given!r}, and must be {least} or more{f', up to {most}' * bool(most and name != 'groups')}"
-        )
+        shown = f"an array of {tuple(given.shape)}" if getattr(given, "shape", ()) else repr(given)
+        raise TypeError(f"`{name}` must be an int or a tuple of ints, not {shown}") from None
+    if any(n < least or (most and n > most) for n in numbers):
+        raise ValueError(f"`{name}` is {given!r}, and must be {least} {f'to {most}' if most else 'or more'}")
     return numbers

@@ -14,6 +14,7 @@ from .matrices import broadcast
 Shape = tuple[int, ...]
 Steps = tuple[tuple[str, Shape], ...]
 """Views to apply in turn: "broadcast", "reshape" or "permute"."""
+_ADVICE = "A value for each column is (N,), and one for each row (M, 1)"
 
 
 class Frame(NamedTuple):
@@ -22,7 +23,7 @@ class Frame(NamedTuple):
     """How to see an array of this shape as the product is seen. None if the value does not depend on the product."""
 
 
-def frames(graph: Graph, product: Shape, inputs: Mapping[str, Shape]) -> list[Frame]:
+def frames(graph: Graph, product: Shape, inputs: Mapping[str, Shape], advice: str = _ADVICE) -> list[Frame]:
     """One for each node. Raises ValueError for shapes that do not fit together."""
 
     def visit(node: Node, operands: list[Frame]) -> Frame:
@@ -46,10 +47,7 @@ def frames(graph: Graph, product: Shape, inputs: Mapping[str, Shape]) -> list[Fr
         if anchors and all(fits(shape, anchors[0].shape) for shape in shapes):
             return anchors[0]
         names = [f"`{name}` is {inputs[name]}" for name in _inputs_of(graph, node) if inputs[name]]
-        raise ValueError(
-            f"shapes do not broadcast: {', '.join(names)}, and the product is {product}. A value for each column is "
-            "(N,), and one for each row (M, 1)"
-        )
+        raise ValueError(f"shapes do not broadcast: {', '.join(names)}, and the product is {product}. {advice}")
 
     return graph.evaluate(visit)
 
