@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import warpsmith as ws
-from tests.support import bf16, integers
+from tests.support import assert_exact, bf16, integers
 
 DIRECTIONS = "fprop", "dgrad", "wgrad"
 
@@ -68,6 +68,16 @@ class Case(NamedTuple):
         if direction == "dgrad":
             return ws.conv_dgrad(self.shapes[0], b, a, *steps, **options)
         return ws.conv_wgrad(a, self.shapes[1], b, *steps, **options)
+
+    def check(self, device, direction, dtype=bf16, layout="last", **options):
+        a, b = self.operands(direction, dtype, layout)
+        result = self.run(direction, device.put(a), device.put(b), **options)
+        assert_exact(device.get(result), self.expected(direction, a, b))
+        return result
+
+    def blanks(self, direction, dtype=bf16):
+        """Operands for planning, whose memory is never touched."""
+        return [np.moveaxis(np.empty((n, *rest, c), dtype), -1, 1) for n, c, *rest in self.operand_shapes(direction)]
 
     def expected(self, direction, a, b):
         x_shape, w_shape, y_shape = self.shapes

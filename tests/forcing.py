@@ -48,3 +48,16 @@ def on_card(cc):
 def in_family(family, cc=90, among=lambda operator: True):
     """For convolutions: the best of that family's operators for that card, `among` those that the test wants."""
     return forced(lambda problem, device: next(filter(among, conv_operators(problem, cc, family, every=True))))
+
+
+@contextmanager
+def watched(runs=True):
+    """A list that comes to hold each call's problem, device and operator. Unless it `runs`, nothing is launched."""
+    seen, best = [], selection.best
+
+    def choose(problem, device):
+        seen.append(SimpleNamespace(problem=problem, device=device, operator=best(problem, device)))
+        return seen[-1].operator if runs else SimpleNamespace(plan=lambda *_: lambda *_: None)
+
+    with forced(choose):
+        yield seen

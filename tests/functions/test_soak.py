@@ -15,7 +15,7 @@ import torch
 
 import warpsmith as ws
 from warpsmith.functions import runner, warm
-from warpsmith.operators import builtin
+from warpsmith.operators import builtin_operator
 from warpsmith.runtime.simulator import Simulator
 
 MIB = 2**20
@@ -102,7 +102,7 @@ def test_memory_is_flat_over_100_000_calls(record_property):
 def test_nothing_is_kept_for_every_size(monkeypatch):
     """Nothing is launched. The limits on plans are lowered, so that they are reached at once."""
     monkeypatch.setattr(Simulator, "prepare", lambda *_: lambda stream, values: None)
-    for module, limit in ((warm, "_MAX_CALLS"), (builtin, "_MAX_PLANS"), (runner, "_MAX_CALLS")):
+    for module, limit in ((warm, "_MAX_CALLS"), (builtin_operator, "_MAX_PLANS"), (runner, "_MAX_CALLS")):
         monkeypatch.setattr(module, limit, 1)
     x = torch.ones(256, 256, dtype=torch.bfloat16)
     operator, fp8_runner = ws.get_operators(ws.GemmArguments(x, x.T, x.clone(), "f32"))[0], ws.GemmRunner("e4m3", "f32")
