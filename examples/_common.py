@@ -18,6 +18,11 @@ def random_bytes(*shape):
     return torch.randint(-128, 128, shape, device=DEVICE, dtype=torch.int8)
 
 
+def channels_last(x):
+    """In any number of dimensions."""
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 def check(name, actual, expected, tolerance=4e-3):
     """`expected` is in float64."""
     error = ((actual.double() - expected).norm() / expected.norm()).item()
