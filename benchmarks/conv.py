@@ -1,6 +1,7 @@
 """Convolutions against cuDNN, which picks the fastest of its engines for each. All is bf16 and channels-last."""
 
 from functools import partial
+from random import Random
 from typing import NamedTuple
 
 import torch
@@ -85,6 +86,21 @@ def bias_relu(layer):
         ours=lambda x, weight, bias: ws.conv2d(x, weight, bias, *layer.steps, activation="relu"),
         peer=lambda x, weight, bias: conv2d(x, weight, bias, *layer.steps).relu_(),
     )
+
+
+def random_layers(count):
+    """Of 5 to 150 GFLOP, as in classifiers, detectors and U-Nets."""
+    random, layers = Random(0), []
+    while len(layers) < count:
+        channels = random.choice([32, 64, 64, 96, 128, 128, 192, 256, 320, 512, 640, 1024])
+        features = random.choice([channels, channels, channels * 2, max(channels // 2, 32)])
+        batch, side = (
+            random.choice([1, 2, 4, 8, 16, 32, 64, 256]),
+            random.choice([7, 8, 14, 20, 28, 32, 40, 64, 80, 112, 128, 256]),
+        )
+        layer = Layer(batch, channels, side, features, *random.choice([*[(3, 1)] * 5, (3, 2), (3, 2), (5, 1)]))
+        layers += [layer] * (5e9 < layer.flops < 150e9 and batch * channels * side**2 < 2**27)
+    return layers
 
 
 DENSE = [

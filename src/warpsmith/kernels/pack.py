@@ -1,7 +1,8 @@
 """Copies an `Unfolded` matrix into packed rows: to put channels last, to pad them, or to lay out a filter."""
 
-from ..lang import Tensor, block_index, join, launch, wait_for_previous_kernel
+from ..lang import Tensor, Value, block_index, join, launch, wait_for_previous_kernel, where
 from ..parts import Unfolded
+from ..parts.unfolded import Place
 from .sweep import Sweep, Tiles
 
 
@@ -13,6 +14,16 @@ def pack(sweep: Sweep, matrix: Unfolded, packed: Tensor) -> None:
     for row, first, batch in runs:
         line = matrix.place(2, batch) + matrix.place(0, row)
         columns = (matrix.place(1, first + i, batch) for i in range(0, sweep.length, width))
-        loaded.append(join(matrix.load(line + column, width) for column in columns))
+        loaded.append(join(_load(matrix, line + column, width) for column in columns))
     for run, values in zip(runs, loaded, strict=True):
         run.store(packed, values)
+
+
+def _load(matrix: Unfolded, place: Place, count: int) -> Value:
+    """With its prologue, if it exists."""
+    run, exists = matrix.reach(place)
+    stored = run.load(0, count, exists)
+    if not matrix.prologue:
+        return stored
+    transform = matrix.prologue.fetch(place.coordinates["c"], place.coordinates.get("g", 0), count, exists)
+    return where(exists, transform(stored), stored)

@@ -75,7 +75,7 @@ class WgmmaConfig:
         operand_size = (precision.operand or stored).itemsize
         a_terms, b_terms = (len(written_terms(precision, stored, major)) for major in k_major)
         converted = (m * a_terms * (not self.mainloop.CONVERTS_A) + n * b_terms) * k * operand_size
-        stages = self._stages_of((m + n) * k * stored.itemsize + converted)
+        stages = self._stages_of(round(sum(self.loaded_rows) * k * stored.itemsize) + converted)
         mainloop = SteppedMainloop if precision.promotes and self.mainloop is WgmmaMainloop else self.mainloop
         fitted = replace(
             self, tile=(m, n, k), stages=stages, mainloop=mainloop, precision=precision, converted_bytes=converted
@@ -105,6 +105,11 @@ class WgmmaConfig:
         own = (SM90A.shared_bytes + _RESERVED_BYTES) // (self.blocks_per_sm or 1) - _RESERVED_BYTES
         free = own - 4 * self.consumers * self.staging * Staging.BUFFER_BYTES - mailboxes - _BARRIER_BYTES
         return min(free // stage_bytes, self.stages)
+
+    @property
+    def loaded_rows(self) -> tuple[float, float]:
+        """Of A and of B, for each step along K."""
+        return self.tile[0], self.tile[1]
 
     @property
     def compiles(self) -> bool:

@@ -48,7 +48,7 @@ class Work(NamedTuple):
     """Of A's elements and of B's, in bytes."""
     out_itemsize: float
     """Of all that the epilogue stores for one element."""
-    store: Literal["tma", "columns", "rows", "direct"]
+    store: Literal["tma", "columns", "rows", "lines", "direct"]
     ragged: tuple[bool, bool] = (False, False)
     """Whether groups lie along M, and along N. A tile's spare rows are then the next group's, and not zeros."""
     copied: tuple[bool, bool] = (False, False)
@@ -57,6 +57,8 @@ class Work(NamedTuple):
     """The share of A's elements and of B's that come from memory. A convolution's patches repeat the others."""
     strips: tuple[int, int] = (_LINE, _LINE)
     """The most bytes of a line that TMA can move at once."""
+    walked: tuple[bool, bool] = (False, False)
+    """Whether A and B come in im2col mode."""
 
 
 class Rates(NamedTuple):
@@ -86,6 +88,8 @@ class Rates(NamedTuple):
     """What a fill keeps the loads behind it from memory."""
     copy: float = 3.5
     """For one that comes by cp.async. It is from timings of gathers, which the random sizes lack."""
+    pixel: float = 1.9
+    """For one that comes in im2col mode."""
 
     # The memory system.
     latency: float = 990.0
@@ -103,6 +107,8 @@ class Rates(NamedTuple):
     tma_store: float = 64.5
     row_store: float = 14.0
     """From timings of unaligned outputs, which the random sizes lack."""
+    line_store: float = 40.0
+    """Of a convolution's result that no tensor map describes."""
     direct_store: float = 27.0
     exposed: float = 0.4
     """The share of an epilogue that ping-pong does not hide."""
@@ -205,6 +211,7 @@ def _epilogue(config: WgmmaConfig, work: Work, rates: Rates) -> float:
     )
     # A narrow fragment's unaligned rows fill few whole sectors.
     rate = {"tma": rates.tma_store, "rows": rates.row_store * (width / 64) ** 0.7, "direct": rates.direct_store}
+    rate["lines"] = rates.line_store
     fragments, storing = config.rows // 64 * columns // width, work.out_itemsize * tile_m * columns / rate[store]
     gathering = rates.handover + others * 4 * tile_m * tile_n / rates.mailbox if others else 0
     return float(fragments * rates.fragment + storing + gathering)
@@ -225,7 +232,7 @@ class Step:
         self.multiplying = tile_m * tile_n * depth / 2 / rates.macs
         self.converting = config.converted_bytes / rates.converter + rates.conversion * config.converts
         # Every 64 rows of A read all of B again, and the loads write both.
-        loaded = (tile_m * a_size + tile_n * b_size) * tile_k
+        loaded = (config.loaded_rows[0] * a_size + config.loaded_rows[1] * b_size) * tile_k
         self.sharing = (tile_m // 64 * (64 + tile_n) * depth + loaded) / rates.shared
         self.waiting = rates.latency / (config.stages - 1)
         # Zeros beyond an edge draw no power.
@@ -238,11 +245,11 @@ class Step:
             mode, size, sharers = work.modes[i], work.itemsizes[i], 1 if work.copied[i] else sharers
             reach = tiles * rows if work.ragged[i] else extent
             aligned, outside = gcd(work.pitches[i], _LINE), tiles * rows - reach
-            own, lines = rows / sharers, tile_k * size / _LINE
+            own, lines = rows / sharers, tile_k * size / _LINE * (config.loaded_rows[i] / rows)
             # MN-major rows that do not fill a line make narrow strips, and TMA moves a strip's row at a time.
             strips = _LINE // (work.strips[i] if mode == 1 else gcd(int(rows * size), work.strips[i]))
             row = strips * (rates.row + rates.second_line * (1 - aligned / _LINE) + rates.odd_sector * (aligned < 32))
-            row = rates.copy if work.copied[i] else row
+            row = rates.copy if work.copied[i] else strips * rates.pixel if work.walked[i] else row
             inside += minimum(rows, reach) / sharers * row * lines
             at_an_edge += (maximum(own - outside, 0) * row + minimum(outside, own) * rates.fill) * lines
             at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill * lines

@@ -135,14 +135,16 @@ class WgmmaGemm(BuiltinGemm):
         if store == "direct" and all(0 in tma_modes(out) and out.dtype.itemsize == 2 for out in stored):
             store = "columns"
         is_scattered = any(x.label in problem.indices for x in problem.outputs.values())
-        is_scattered |= store != "tma" and any(x.label in problem.unfoldings for x in problem.outputs.values())
         store = "direct" if problem.out_format or is_scattered else store
+        if any(x.label in problem.unfoldings for x in problem.outputs.values()):
+            store = "lines" if store in ("tma", "columns") else "direct"
         ragged = problem.ragged == "m", problem.ragged == "n"
         copied = (bool(problem.members) or x.label in problem.indices for x in (problem.a, problem.b))
         unfoldings = [problem.unfoldings.get(x.label) for x in (problem.a, problem.b)]
         distinct = tuple(x.distinct if x else 1.0 for x in unfoldings)
         strips = tuple(x.strip * x.dtype.itemsize if x and x.strip else LINE for x in unfoldings)
-        traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips
+        walked = tuple(bool(x and "n" in x.axes and not x.plain()) for x in unfoldings)
+        traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips, walked
         for m, n, k, batches in problem.likely_sizes:
             yield cost.Work(m * lefts, n, k, batches, len(problem.weights), *traits)  # type: ignore[arg-type]
 

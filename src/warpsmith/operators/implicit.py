@@ -6,9 +6,10 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 from ..arch import SM90A, Arch
+from ..kernels.halo_config import HaloConfig
 from ..parts.conversion import written_terms
 from ..parts.precision import F32, F64
 from . import bands, conv_menu, cost
@@ -20,7 +21,7 @@ from .forms import Form
 from .general import GeneralGemm
 from .geometry import Direction
 from .hopper import operator_of
-from .lowering import is_beyond_tma, lowered
+from .lowering import is_beyond_tma, lowered, lowered_with_halo
 from .metadata import EpilogueMetadata
 from .mma import SimtFma
 from .plans import Launches
@@ -33,7 +34,6 @@ class ImplicitDesignMetadata(ConvDesignMetadata):
 
 
 class ImplicitConv(BuiltinConv):
-    BY_TMA: ClassVar[bool]
     design: ImplicitDesignMetadata
 
     @classmethod
@@ -54,14 +54,10 @@ class ImplicitConv(BuiltinConv):
         """From a GEMM's design: the kernel and the traits, for `described`."""
 
     def objection(self, problem: ConvProblem) -> str | None:
-        gemm = self._gemm(problem)
-        if self.BY_TMA and gemm.remembered("beyond TMA", lambda: is_beyond_tma(gemm)):
-            size, stride, dilation, padding, _ = zip(*problem.windows, strict=True)
-            return f"a filter of {size} with {stride=}, {padding=} and {dilation=} is beyond TMA's im2col mode"
-        return self.design.gemm.objection(gemm)
+        return self.design.gemm.objection(self._gemm(problem))
 
     def _gemm(self, problem: ConvProblem) -> GemmProblem:
-        return lowered(problem, self.BY_TMA)
+        return lowered(problem, by_tma=False)
 
     def _seconds(self, problem: ConvProblem, card: cost.Card) -> float:
         return self.design.gemm._seconds(self._gemm(problem), card)
@@ -79,7 +75,6 @@ class ImplicitConv(BuiltinConv):
 class WgmmaConv(ImplicitConv):
     """Hopper's convolution, whose patches come by TMA in im2col mode."""
 
-    BY_TMA = True
     supported_args_type = ConvArguments
     designed_for_min_cc = 90
 
@@ -100,11 +95,31 @@ class WgmmaConv(ImplicitConv):
     def _named(design: Any) -> tuple[str, list[str]]:
         return "wgmma_conv", design.choice.traits()
 
+    def objection(self, problem: ConvProblem) -> str | None:
+        size, stride, dilation, padding, _ = zip(*problem.windows, strict=True)
+        if self._taps and not lowered_with_halo(problem, self._taps):
+            return (
+                f"it is for filters {self._taps} wide, with a stride of 1, little dilation, no prologue and no narrow "
+                f"groups; this is {problem.shapes.filter} with {stride=} and {dilation=}"
+            )
+        gemm = self._gemm(problem)
+        if gemm.remembered("beyond TMA", lambda: is_beyond_tma(gemm)):
+            return f"a filter of {size} with {stride=}, {padding=} and {dilation=} is beyond TMA's im2col mode"
+        return super().objection(problem)
+
+    def _gemm(self, problem: ConvProblem) -> GemmProblem:
+        return (self._taps and lowered_with_halo(problem, self._taps)) or lowered(problem, by_tma=True)
+
+    @property
+    def _taps(self) -> int:
+        """Those that share their pixels, if any do."""
+        config = self.design.gemm.design.choice.config
+        return config.taps if isinstance(config, HaloConfig) else 0
+
 
 class GeneralConv(ImplicitConv):
     """A convolution on any card, in any precision and of any geometry, whose threads load its patches."""
 
-    BY_TMA = False
     supported_args_type = ConvArguments
     designed_for_min_cc = GeneralGemm.designed_for_min_cc
 

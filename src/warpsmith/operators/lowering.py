@@ -35,6 +35,18 @@ def lowered(problem: ConvProblem, by_tma: bool) -> GemmProblem:
     return problem.remembered(("lowered", by_tma), lambda: _Lowering(problem, by_tma).gemm())
 
 
+def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
+    """For a `HaloLoader` that serves so many, if one can."""
+
+    def lower() -> GemmProblem | None:
+        lowering = _Lowering(problem, by_tma=True)
+        is_wide = lowering.strip * lowering.size >= _NARROW_BYTES and lowering.channels > 0
+        gemm = lowering.gemm() if is_wide and lowering.nest.share_pixels(lowering.strip, taps) else None
+        return None if gemm and gemm.has_prologue else gemm
+
+    return problem.remembered(("halo", taps), lower)
+
+
 def is_beyond_tma(problem: GemmProblem) -> bool:
     """Whether a stride, a padding or a dilation is more than im2col mode can express."""
     patches = (problem.unfoldings.get(x.label) for x in (problem.a, problem.b))
@@ -75,7 +87,7 @@ class _Lowering:
         self.pixels = (problem.shapes.input if is_backward else problem.shapes.output)[:1:-1]
         self.strips = {n // self.size: cost for n, cost in _STRIPS.items() if by_tma or n == tma.ALIGNMENT}
         self.together, first = 1, self.windows[0]
-        is_narrow = problem.groups == 1 and 0 < self.channels * self.size < _NARROW_BYTES and not problem.prologue
+        is_narrow = problem.groups == 1 and 0 < self.channels * self.size < _NARROW_BYTES
         self.patches = (
             self._with_rows_as_channels()
             if is_narrow and not is_backward and first.size > 1 == first.dilation
@@ -196,7 +208,9 @@ class _Lowering:
             lines.append(Digit(SPATIAL[axis], extent, ((SPATIAL[axis], n),)))
         lines.append(Digit("n", self.problem.shapes.input[0], (("n", 1),)))
         origin = {axis: -x.before for axis, x in zip(SPATIAL, self.windows, strict=False)}
-        copy = replace(stored, modes=(tuple(lines), tuple(line), ()), origin=origin)
+        copy = replace(
+            stored, modes=(tuple(lines), tuple(line), ()), origin=origin, prologue=prologue_of(self.problem, 1)
+        )
         axes = {"c": (runs[self.strip], 1), "g": (1, 0), "w": (self.pixels[0], across.stride * pixel)}
         return copy.copied(axes | _packed_axes(lines, copy.packed_shape[1]))
 
@@ -219,16 +233,17 @@ class _Lowering:
         x = replace(
             self.patches, modes=self.nest.modes("patches"), origin=self.nest.origins["patches"], strip=self.strip
         )
-        (channels, _), (groups, _), pitch = x.axes["c"], x.axes["g"], x.modes[1][0].extent
+        (channels, _), (groups, _) = x.axes["c"], x.axes["g"]
+        pitch = prod(digit.extent for digit in x.modes[1] if "c" in dict(digit.moves))
         suits_tma = not x.table and _runs_forwards(x) and (groups == 1 or channels == pitch)
         if x.copy_of or x.plain() or (x.is_aligned and x.contiguous_mode == 1 and (suits_tma or not self.by_tma)):
             return x
         spatial = x.table.axes if x.table else {axis: n for axis, n in x.axes.items() if axis not in "cg"}
         lines = [Digit(axis, extent, ((axis, 1),)) for axis, (extent, _) in spatial.items()]
         line = Digit("c", pitch, (("c", 1),)), Digit("g", groups, (("g", 1),))
-        copy = replace(self.patches, modes=(tuple(lines), line, ()), prologue=None)
+        copy = replace(self.patches, modes=(tuple(lines), line, ()))
         axes = {"c": (pitch, 1), "g": (groups, pitch)} | _packed_axes(lines, copy.packed_shape[1])
-        return copy.copied(axes, modes=x.modes, origin=x.origin, strip=x.strip, prologue=x.prologue)
+        return copy.copied(axes, modes=x.modes, origin=x.origin, strip=x.strip)
 
     def _readable(self, x: Unfolding) -> Unfolding:
         """The operand that is not the patches."""

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ..kernels.halo_config import HaloConfig
 from ..kernels.wgmma_config import WgmmaConfig
 from ..parts import (
     Cluster,
@@ -33,6 +34,7 @@ class Choice(NamedTuple):
     def traits(self) -> list[str]:
         config = self.config
         named = {"swapped": self.swapped, "pingpong": config.team is PingPong, "registers": config.mainloop.CONVERTS_A}
+        named["halo"] = isinstance(config, HaloConfig)
         return [name for name, holds in named.items() if holds]
 
 

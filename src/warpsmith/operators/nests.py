@@ -7,10 +7,10 @@ and "xyz" for its taps.
 
 from dataclasses import dataclass, field
 from math import gcd
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from ..lang import ceil_div
-from ..parts.conv_loaders import SPATIAL
+from ..parts.conv_loaders import SPATIAL, HaloLoader
 from ..parts.unfolded import Digit, Step
 from .geometry import Window
 
@@ -90,6 +90,19 @@ class Nest:
         last_taps = tuple(own[-1] if own else 0 for own in met)
         self.phases.append(Loop(fixed(tap.upper(), stride), {along: shifts}, {tap: last_taps}, {along: 1}))
         self.depth.append(taps._replace(digit=taps.digit._replace(phase=tap.upper(), counts=counts)))
+
+    def share_pixels(self, strip: int, taps: int) -> bool:
+        """Arrange it for a `HaloLoader`, if it has so many taps along W and the pixels there are neighbours."""
+        if [loop.digit for loop in self.depth[1:2]] != [fixed("x", taps)]:
+            return False
+        (channels, across, *others), (line, *lines) = self.depth, self.pixels
+        halo = (taps - 1) * cast(int, across.patches.get("w", 0))
+        if not 0 < halo <= HaloLoader.HALO or not line.patches == line.image == {"w": 1}:
+            return False
+        strips = Loop(Digit("C", channels.digit.extent // strip), {"c": strip}, {"c": strip})
+        self.depth = [channels._replace(digit=fixed("c", strip)), across, strips, *others]
+        self.pixels = [line._replace(digit=Digit("w", line.digit.extent + halo)), *lines]
+        return True
 
     def backward_in_blocks(self, axis: int, window: Window, inputs: int, strides: int) -> None:
         """For few channels, and no dilation: the inputs of so many `strides` are further features of one pixel."""

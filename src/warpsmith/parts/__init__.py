@@ -2,7 +2,7 @@
 
 from .cluster import Cluster, Share
 from .cluster_split_k import ClusterSplitKScheduler
-from .conv_loaders import FilterLoader, Im2colLoader
+from .conv_loaders import FilterLoader, HaloLoader, Im2colLoader
 from .conversion import Conversion, ConvertingPipeline
 from .dequantizing_loader import DequantizingLoader
 from .epilogue import Epilogue
@@ -37,8 +37,9 @@ from .warp_mainloop import WarpMainloop
 __all__ = [
     "Accumulator", "Cluster", "ClusterSplitKScheduler", "Conversion", "ConvertingPipeline", "Cooperative", "CopyLoader",
     "DequantizingLoader", "DirectStore", "Epilogue", "FilterLoader", "Fragment", "FragmentReader", "GatheringLoader",
-    "GroupedClusterSplitKScheduler", "GroupedScheduler", "Im2colLoader", "Indexed", "LineStore", "Loader",
-    "MatrixLoader", "MmaMainloop", "Multistage", "Offsets", "ParallelSplitKScheduler", "PersistentScheduler",
+    "GroupedClusterSplitKScheduler", "GroupedScheduler", "HaloLoader", "Im2colLoader", "Indexed", "LineStore",
+    "Loader", "MatrixLoader", "MmaMainloop", "Multistage",
+    "Offsets", "ParallelSplitKScheduler", "PersistentScheduler",
     "PhaseScheduler", "PingPong", "Pipeline", "Prologue", "PrologueConversion", "PromotingMainloop", "Quantized",
     "QuantizedLoader", "Region", "RegisterMainloop", "RowStore", "Share", "SharedTile", "SideBySide", "SimtMainloop",
     "Sizes", "Slot", "SplitKScheduler", "Staging", "SteppedMainloop", "StreamKScheduler", "ThreadLoader", "Tile",

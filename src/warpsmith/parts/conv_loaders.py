@@ -1,10 +1,11 @@
 """TMA's loaders for a convolution's operands, which are `Unfolded`. Neither has to be copied first."""
 
-from math import gcd
+from collections.abc import Iterator
+from math import gcd, prod
 from typing import Literal
 
 from ..dtypes import i32
-from ..lang import Value, tma, where
+from ..lang import Tensor, Value, tma, where
 from ..layout import Layout, make_layout
 from .cluster import Share
 from .loaders import BoxLoader
@@ -27,8 +28,8 @@ class Im2colLoader(BoxLoader):
     def __init__(self, matrix: Unfolded, side: Literal["m", "n"], rows: int, k: int, share: Share) -> None:
         strip = gcd(matrix.rule.strip, k if matrix.contiguous_mode == 1 else rows)
         super().__init__(matrix, side, rows, k, strip * matrix.dtype.itemsize)
-        self.cut(share)
         self.matrix, axes, origin = matrix, matrix.axes, dict(matrix.rule.origin)
+        self.cut(share)
         self.spatial = [axis for axis in SPATIAL if axis in axes]
         steps = matrix.coordinates(dict.fromkeys(self.spatial, 1))
         self.walk = [(origin.get(axis, 0), matrix.extents[axis], steps[axis]) for axis in self.spatial]
@@ -51,8 +52,41 @@ class Im2colLoader(BoxLoader):
             channel = where(has_tap, shifts["c"] + shifts["g"] * matrix.axes["g"].stride.to(i32), _NOWHERE)
             corner = [start + stops[axis] for axis, (start, _, _) in zip(self.spatial, self.walk, strict=True)]
             tap = [where(has_tap, shifts.get(axis, 0), 0) for axis in self.spatial]
-            box = slot.tiles[self].tile(self.box, index)
+            box = self._box(slot.tiles[self], index)
             self.map.load((channel, *corner, stops["n"]), tap, box, slot.full, self.share.blocks)
+
+    def _box(self, stage: Tensor, index: tuple[Index, Index]) -> Tensor:
+        return stage.tile(self.box, index)
+
+
+class HaloLoader(Im2colLoader):
+    """For a stride of 1 along W, where a pixel's next tap is the next pixel's first. So one box, a few pixels longer,
+    serves a whole row of the filter: the tile's layout overlaps itself, and wgmma reads it at each tap's distance.
+
+    K's digits are a strip's channels, the taps along W, and then the rest. A row of the image has as many pixels more
+    as the taps reach, whose products are of no use. Nothing is multicast.
+    """
+
+    HALO = 8
+    """Pixels. A swizzle repeats after so many."""
+
+    def cut(self, share: Share, run: int = 0) -> None:
+        strip, taps = self.matrix.rule.strip, self.matrix.rule.modes[1][1]
+        self.share, self.box, self.count = share, (self.rows + self.HALO, strip), self.k // (strip * taps.extent)
+        along = Layout((strip, taps.extent, self.count), (1, strip * taps.moves[0][1], prod(self.box)))
+        self.layout = make_layout(Layout(self.rows, strip), along)
+        assert share.size == 1
+
+    @property
+    def elements(self) -> int:
+        return prod(self.box) * self.count
+
+    def boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
+        row, batch = tile.operand(self.side)
+        return (((0, j), (row, step * self.k + j * self.k // self.count, batch)) for j in range(self.count))
+
+    def _box(self, stage: Tensor, index: tuple[Index, Index]) -> Tensor:
+        return stage.at(Layout(self.box, (self.box[1], 1)), index[1] * prod(self.box))
 
 
 class FilterLoader(BoxLoader):

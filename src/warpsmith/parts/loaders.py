@@ -35,11 +35,13 @@ class MatrixLoader(Loader):
 class BoxLoader(MatrixLoader):
     """One that cuts its tile into TMA's boxes, and shares them out among the blocks that need the same tile."""
 
-    def cut(self, share: Share, longest: int = _MAX_BOX) -> None:
-        """A box is one strip wide. Strips are cut shorter until TMA takes them, and the sharers get as many each."""
+    def cut(self, share: Share, run: int = 0) -> None:
+        """A box is one strip wide. Strips are cut shorter until TMA takes them, the sharers get as many each, and a
+        `run`, if there is one, is whole boxes."""
         strip = max(self.swizzle, 16) // self.dtype.itemsize
         strips, length = (self.k // strip, self.rows) if self.k_major else (self.rows // strip, self.k)
-        cuts = next(cuts for cuts in (1, 2, 4, 8) if length // cuts <= longest and strips * cuts % share.size == 0)
+        even = (cuts for cuts in range(1, 13) if length % cuts == 0 == strips * cuts % share.size)
+        cuts = next(cuts for cuts in even if length // cuts <= _MAX_BOX and (run or length) % (length // cuts) == 0)
         self.share, self.box = share, (length // cuts, strip) if self.k_major else (strip, length // cuts)
 
     def boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
@@ -120,7 +122,13 @@ class SideBySide(Loader):
         self.name, self.dtype, self.k_major = "_".join(loader.name for loader in loaders), first.dtype, first.k_major
         self.copied_bytes, rows = sum(loader.copied_bytes for loader in loaders), first.rows * len(loaders) * turns
         self.layout, self.swizzle = wgmma.operand_layout(first.dtype, rows, first.k, first.k_major, first.swizzle)
+        if rows == first.rows:
+            self.layout = first.layout
         assert turns == 1 or not self.copied_bytes
+
+    @property
+    def elements(self) -> int:
+        return sum(loader.elements for loader in self.loaders) * self.turns
 
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
         for i, loader, own in self._parts(tile):

@@ -56,6 +56,11 @@ class Loader:
     copied_bytes = 0
     """Those of the tile that `copy` brings."""
 
+    @property
+    def elements(self) -> int:
+        """That it brings to each stage."""
+        return int(cosize(self.layout))
+
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
         """For one thread: start the bulk copies of one step along K. All other bytes must land on `slot.full`."""
 
@@ -87,8 +92,10 @@ class Pipeline:
         by_warp: bool = False,
     ) -> None:
         self.stages, self.cluster, self.by_warp = stages, cluster, by_warp
-        self.buffers = {x: staged(x.dtype, x.layout, x.swizzle, stages, f"{x.name}_shared") for x in loaders}
-        self.stage_bytes = sum(cosize(x.layout) * x.dtype.itemsize - x.copied_bytes for x in loaders)
+        self.buffers = {
+            x: staged(x.dtype, x.layout, x.swizzle, stages, f"{x.name}_shared", x.elements) for x in loaders
+        }
+        self.stage_bytes = sum(x.elements * x.dtype.itemsize - x.copied_bytes for x in loaders)
         self.is_copied = any(loader.copied_bytes for loader in loaders)
         self.full, self.empty = Mbarriers(stages), Mbarriers(stages)
         with when(thread_index() == 0):
@@ -187,6 +194,7 @@ class Pipeline:
             self.phase ^= 1
 
 
-def staged(dtype: DType, tile: Layout, swizzle: int, stages: int, name: str) -> Tensor:
+def staged(dtype: DType, tile: Layout, swizzle: int, stages: int, name: str, pitch: int = 0) -> Tensor:
     """Shared memory for a tile in each stage, as (rows, K, stage)."""
-    return shared(dtype, make_layout(*tile, Layout(stages, cosize(tile))), swizzle=swizzle, name=name)
+    pitch = pitch or cosize(tile)
+    return shared(dtype, pitch * stages, swizzle=swizzle, name=name).at(make_layout(*tile, Layout(stages, pitch)))

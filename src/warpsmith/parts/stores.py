@@ -129,22 +129,24 @@ class RowStore:
 
 
 class LineStore:
-    """For aligned rows that may lie anywhere. The warp stages a fragment, and each lane stores 16 bytes at a time."""
+    """For aligned rows, or 16-bit columns, that may lie anywhere. The warp stages a fragment, and each lane stores 16
+    bytes at a time."""
 
     def __init__(self, matrix: Unfolded, width: int, staging: Staging) -> None:
-        self.matrix, self.staging, self.spec = matrix, staging, staging.spec(matrix.dtype, width)
+        self.matrix, self.staging, self.by_column = matrix, staging, matrix.contiguous_mode == 0
+        self.spec = staging.spec(matrix.dtype, width, self.by_column)
 
     def store(self, fragment: Fragment) -> None:
         matrix, region, columns = self.matrix, fragment.region, self.spec.layout.shape[1]
-        across, batch = columns // matrix.vector, matrix.place(2, region.batch)
+        across, batch = (WARP_ROWS if self.by_column else columns) // matrix.vector, matrix.place(2, region.batch)
+        runs = (divmod(lane_index() + turn, across) for turn in range(0, WARP_ROWS * columns // matrix.vector, 32))
+        starts = [(line, run * matrix.vector)[:: -1 if self.by_column else 1] for line, run in runs]
         for first in range(0, region.columns, columns):
             with self.staging.laid_out(fragment, first, self.spec) as box:
                 sync_warp()  # every lane's elements, before the rows are read
-                runs = [divmod(lane_index() + turn, across) for turn in range(0, WARP_ROWS * across, 32)]
-                loaded = [box.load((row, run * matrix.vector), matrix.vector) for row, run in runs]
-                for (row, run), values in zip(runs, loaded, strict=True):
-                    column = region.column + first + run * matrix.vector
-                    matrix.store(batch + matrix.place(0, region.row + row) + matrix.place(1, column), values)
+                for (row, column), values in [(start, box.load(start, matrix.vector)) for start in starts]:
+                    place = batch + matrix.place(0, region.row + row) + matrix.place(1, region.column + first + column)
+                    matrix.store(place, values)
                 with when(elect_one()):
                     tma.commit()  # as in `RowStore`
 
@@ -192,7 +194,8 @@ def store_for(
         return DirectStore(tensor)
     if isinstance(tensor, Unfolded):
         size = tensor.dtype.itemsize
-        in_lines = tensor.contiguous_mode == 1 and tensor.vector * size == 16 and width * size % 32 == 0
+        can_stage = tensor.contiguous_mode == 1 or (tensor.contiguous_mode == 0 and size == 2)
+        in_lines = can_stage and tensor.vector * size == 16 and width * size % 32 == 0
         return LineStore(tensor, width, staging) if in_lines else DirectStore(tensor)
     if tensor.contiguous_mode == 0 and tensor.vector == 8 and width >= LEAST_TRANSPOSED:
         return TmaStore(tensor, width, staging, ragged)
