@@ -16,7 +16,7 @@ NAMES = {
     "register_provider mma workspace IndexPtrGroupedGemmArguments Heuristic available_heuristics register_heuristic "
     "get_heuristic",
     ".arch": "TargetSm ArchPortability SM90A",
-    ".arguments": "GemmArguments GemmProblemSize DenseTensor ScaledOperand GroupedGemmArguments",
+    ".arguments": "GemmArguments GemmProblemSize DenseTensor ScaledOperand GroupedGemmArguments ConvArguments",
     ".config": "GlobalOptions",
     ".heuristics": "Heuristic NvMatmulHeuristics",
     ".metadata": "OperatorMetadata OperandConstraints DesignMetadata TileSchedulerMetadata OperandsMetadata",

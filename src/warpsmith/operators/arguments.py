@@ -13,6 +13,7 @@ from ..runtime.simulator import Simulator
 from .operand import DenseTensor, Operand, as_operand
 from .targets import TargetSm
 from .tensors import NumericLike, TensorWrapper, to_cutlass_type
+from .views import ADVICE
 
 if TYPE_CHECKING:
     from .epilogue_arguments import EpilogueArguments
@@ -127,11 +128,11 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 
 def bound_epilogue(
-    epilogue: EpilogueArguments, out_shape: tuple[int, ...], groups: int | None = None
+    epilogue: EpilogueArguments, out_shape: tuple[int, ...], groups: int | None = None, advice: str = ADVICE
 ) -> EpilogueArguments:
     if not hasattr(epilogue, "bound"):
         raise TypeError(f"`epilogue` must be an EpilogueArguments, not {type(epilogue).__name__}; wrap it in one")
-    return epilogue.bound(out_shape, groups)
+    return epilogue.bound(out_shape, groups, advice)
 
 
 def _mismatch(a: tuple[int, ...], b: tuple[int, ...], out: tuple[int, ...]) -> str:

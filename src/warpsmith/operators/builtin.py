@@ -105,11 +105,6 @@ class BuiltinGemm(BuiltinOperator[GemmProblem]):
             key += args.offsets.key, args.offsets_along
         return key if epilogue is None else (*key, epilogue.key), given
 
-    @staticmethod
-    def _phrase(problem: GemmProblem) -> str:
-        m, n, k, batches = problem.size
-        return f"this {f'{batches} x ' * (batches > 1)}{m} x {n} x {k} product"
-
     def objection(self, problem: GemmProblem) -> str | None:
         if reason := super().objection(problem):
             return reason

@@ -77,11 +77,6 @@ class BuiltinConv(BuiltinOperator[ConvProblem]):
         key: Any = type(args), *geometry, *tensors, *others
         return key, [x for _, x in conv_slots(args)]
 
-    @staticmethod
-    def _phrase(problem: ConvProblem) -> str:
-        what = {"fprop": "", "dgrad": "data gradient of a ", "wgrad": "filter gradient of a "}[problem.direction]
-        return f"this {what}convolution of {problem.shapes.input} by {problem.shapes.filter}"
-
 
 def form_of(problem: ConvProblem, out: Argument | None) -> Form:
     """Raises TypeError or ValueError if no operator takes it."""

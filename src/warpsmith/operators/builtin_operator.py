@@ -16,6 +16,7 @@ from ..runtime.program import Program
 from . import bands, cost
 from .conv_problem import ConvProblem
 from .forms import Form
+from .limits import phrase
 from .metadata import OperatorMetadata
 from .operator import CompiledArtifact, Operator, raw_stream
 from .plans import Launches, Plan
@@ -54,11 +55,6 @@ class BuiltinOperator(Operator, Generic[Problem]):
     @abstractmethod
     def _check(problem: Problem) -> None:
         """Raises TypeError or ValueError for what no operator takes, and no metadata says."""
-
-    @staticmethod
-    @abstractmethod
-    def _phrase(problem: Problem) -> str:
-        """What an error calls it."""
 
     # For each kernel
 
@@ -107,7 +103,7 @@ class BuiltinOperator(Operator, Generic[Problem]):
     def plan(self, problem: Problem, framework: Framework, device: Device, fresh: set[int]) -> Plan:
         if problem.is_empty:
             return lambda stream, values, like: None
-        device.admit(self._phrase(problem), self._simulated_seconds(problem))
+        device.admit(phrase(problem), self._simulated_seconds(problem))
         guard, cap = problem.guard(fresh), problem.controls.max_sms
         parts = self._bands(problem, device.arch, _usable(problem, device.sms))
         if len(parts) == 1:

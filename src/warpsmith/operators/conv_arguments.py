@@ -59,15 +59,16 @@ class ConvArguments(RuntimeArguments):
         _check_name("direction", self.direction, DIRECTIONS)
         geometry = Geometry.of("fprop", self.stride, self.padding, self.dilation, self.groups)
         _, self.stride, self.padding, self.dilation, self.groups, *_ = geometry
-        self._check_prologue(self.problem_size)
+        self._check_prologue(shapes := self.problem_size)
         if self.epilogue is not None:
-            self.epilogue = bound_epilogue(self.epilogue, shape_of(self.out))
+            advice = f"A value for each channel is {(shapes.result(self.direction)[1], *[1] * len(shapes.windows))}"
+            self.epilogue = bound_epilogue(self.epilogue, shape_of(self.out), advice=advice)
 
     @property
     def problem_size(self) -> Shapes:
         """The forward convolution's `input`, `filter` and `output`, with a batch axis; its `windows`; its `groups`."""
-        tensors = [(name, shape_of(getattr(self, name))) for name in _ROLES[self.direction]]
-        return _shapes(self.stride, self.padding, self.dilation, self.groups, *tensors)
+        given = [shape_of(getattr(self, name)) for name in _ROLES[self.direction]]
+        return _shapes(self.direction, (self.stride, self.padding, self.dilation, self.groups), *given)
 
     @property
     def factors(self) -> dict[str, Any]:
@@ -89,12 +90,18 @@ def _check_name(label: str, given: object, names: tuple[str, ...]) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _shapes(stride: Any, padding: Any, dilation: Any, groups: int, *tensors: tuple[str, Shape]) -> Shapes:
-    source, weight, (label, shape) = tensors
-    shapes = Geometry.of("fprop", stride, padding, dilation, groups).shapes(source, weight)
+def _shapes(direction: Direction, steps: tuple[Any, ...], *given: Shape) -> Shapes:
+    """`steps` are the stride, padding, dilation and groups, and `given` is in the order of `_ROLES`."""
+    source, weight, (label, shape) = zip(_ROLES[direction], given, strict=True)
+    roles = f"In {direction}, `{source[0]}` is like the input, `{weight[0]}` the filter and `{label}` the output"
+    try:
+        shapes = Geometry.of("fprop", *steps).shapes(source, weight)
+    except ValueError as error:
+        raise ValueError(f"{error}. {roles}") from None
     if shape != (wanted := shapes.given_result("fprop")):
+        _, stride, dilation, padding, _ = zip(*shapes.windows, strict=True)
         raise ValueError(
-            f"`{label}` is {shape}, and must be {wanted}: what the input `{source[0]}` of {source[1]} and the filter "
-            f"`{weight[0]}` of {weight[1]} give with {stride=}, {padding=} and {dilation=}"
+            f"`{label}` is {shape}, and must be {wanted}, since `{source[0]}` is {source[1]} and `{weight[0]}` is "
+            f"{weight[1]} with {stride=}, {padding=} and {dilation=}. {roles}"
         )
     return shapes

@@ -120,8 +120,10 @@ class EpilogueArguments:
         twin.tensors, twin.transports = dict(self.tensors), dict(self.transports)
         return twin
 
-    def bound(self, out_shape: tuple[int, ...], groups: int | None = None) -> EpilogueArguments:
-        """Itself, once it is checked against a GEMM. Nothing is changed, so one epilogue can serve many."""
+    def bound(
+        self, out_shape: tuple[int, ...], groups: int | None = None, advice: str = views.ADVICE
+    ) -> EpilogueArguments:
+        """Itself, once it is checked against a result. Nothing is changed, so one epilogue can serve many."""
         if self._unknown:
             raise UnknownFunction(self._unknown)
         if "D" not in self.outputs:
@@ -129,7 +131,7 @@ class EpilogueArguments:
         shapes = tuple(
             (name, x.shape if type(x) in (TensorWrapper, ScaledOperand) else ()) for name, x in self.tensors.items()
         )
-        _check_shapes(self.graph, out_shape, shapes, groups)
+        _check_shapes(self.graph, out_shape, shapes, groups, advice)
         return self
 
     def __eq__(self, other: object) -> bool:
@@ -146,10 +148,14 @@ class EpilogueArguments:
 
 @lru_cache(maxsize=1024)
 def _check_shapes(
-    graph: Graph, product: tuple[int, ...], shapes: tuple[tuple[str, tuple[int, ...]], ...], groups: int | None
+    graph: Graph,
+    product: tuple[int, ...],
+    shapes: tuple[tuple[str, tuple[int, ...]], ...],
+    groups: int | None,
+    advice: str,
 ) -> None:
     try:
-        frames = views.frames(graph, product, in_one_group(dict(shapes), groups, product))
+        frames = views.frames(graph, product, in_one_group(dict(shapes), groups, product), advice)
         views.check_outputs(graph, frames, product, dict(shapes))
     except ValueError as error:
         raise ShapeError(*error.args) from None

@@ -8,7 +8,16 @@ from .problem import GemmProblem
 from .symbols import maximum
 
 
-def check(problem: GemmProblem) -> None:
+def phrase(problem: GemmProblem | ConvProblem) -> str:
+    """What an error calls it."""
+    if isinstance(problem, ConvProblem):
+        what = {"fprop": "", "dgrad": "data gradient of a ", "wgrad": "filter gradient of a "}[problem.direction]
+        return f"this {what}convolution of {problem.shapes.input} by {problem.shapes.filter}"
+    m, n, k, batches = problem.size
+    return f"this {f'{batches} x ' * (batches > 1)}{m} x {n} x {k} product"
+
+
+def check(problem: GemmProblem, lowered_from: ConvProblem | None = None) -> None:
     """What no metadata says."""
     m, n, k, batches = problem.size
     if problem.is_empty and any(output.reduction for output in problem.graph.outputs):
@@ -18,7 +27,8 @@ def check(problem: GemmProblem) -> None:
     _check_tables(problem)
     stacked = 1 if problem.groups else batches
     if maximum(m * stacked, n * stacked, k) >= 2**31 - 1024:
-        raise ValueError(f"this {m} x {n} x {k} product, {batches} time(s), has an extent near 2^31; split it")
+        what = f"{phrase(lowered_from)}, as a" if lowered_from else "this"
+        raise ValueError(f"{what} {m} x {n} x {k} product, {batches} time(s), has an extent near 2^31; split it")
     others = [x for x in problem.encodings.values() if "order" not in x.parts]
     fits = len(problem.encodings) - len(others) == len(problem.weights) == 1
     if problem.is_permuted and not (fits and all(x.format.bits == 8 and not x.parts for x in others)):
@@ -40,9 +50,8 @@ def check(problem: GemmProblem) -> None:
 def check_conv(problem: ConvProblem) -> None:
     """The same, for a convolution."""
     if problem.is_empty and problem.reduces:
-        shape = problem.shapes.given_result(problem.direction)
-        raise ValueError(f"the convolution's result is {shape}, which is empty; there is nothing to reduce")
-    check(lowered(problem, by_tma=False))
+        raise ValueError(f"{phrase(problem)} is empty; there is nothing to reduce")
+    check(lowered(problem, by_tma=False), problem)
 
 
 def _check_tables(problem: GemmProblem) -> None:

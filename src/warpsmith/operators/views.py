@@ -14,7 +14,7 @@ from .matrices import broadcast
 Shape = tuple[int, ...]
 Steps = tuple[tuple[str, Shape], ...]
 """Views to apply in turn: "broadcast", "reshape" or "permute"."""
-_ADVICE = "A value for each column is (N,), and one for each row (M, 1)"
+ADVICE = "A value for each column is (N,), and one for each row (M, 1)"
 
 
 class Frame(NamedTuple):
@@ -23,7 +23,7 @@ class Frame(NamedTuple):
     """How to see an array of this shape as the product is seen. None if the value does not depend on the product."""
 
 
-def frames(graph: Graph, product: Shape, inputs: Mapping[str, Shape], advice: str = _ADVICE) -> list[Frame]:
+def frames(graph: Graph, product: Shape, inputs: Mapping[str, Shape], advice: str = ADVICE) -> list[Frame]:
     """One for each node. Raises ValueError for shapes that do not fit together."""
 
     def visit(node: Node, operands: list[Frame]) -> Frame:
