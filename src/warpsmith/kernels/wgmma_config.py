@@ -96,7 +96,7 @@ class WgmmaConfig:
         """The converter warpgroup's work, if there is one."""
         if self.has_prologue:
             owners = ((staged, x) for staged, x in ((a, a), (b, b.loaders[0])) if isinstance(x, Im2colLoader))
-            return [PrologueConversion(staged, x.matrix, x.side) for staged, x in owners]
+            return [PrologueConversion(staged, x.matrix, x.side) for staged, x in owners if x.matrix.prologue]
         converted = (b,) if self.mainloop.CONVERTS_A else (a, b)
         return [Conversion(x, self.precision, self.stages) for x in converted if self.converts]
 

@@ -3,16 +3,19 @@
 from typing import Any
 
 from ..kernels.halo_config import HaloConfig
-from ..parts import ParallelSplitKScheduler, PingPong, StreamKScheduler
+from ..parts import ParallelSplitKScheduler, PingPong, SplitKScheduler, StreamKScheduler
 from . import menu
 from .geometry import Direction
 from .menu import Choice, choice
 
 
-def _halo(m: int, n: int, consumers: int, cluster: tuple[int, ...] = (), swapped: bool = False, **parts: Any) -> Choice:
-    """For filters three wide."""
-    fields = vars(choice(m, n, consumers, cluster, 3 * 64, **parts).config)
-    return Choice(HaloConfig(**fields, taps=3, pixels="n" if swapped else "m"), swapped)
+def _halo(taps: int, m: int, n: int, swapped: bool = False, **parts: Any) -> Choice:
+    config = HaloConfig((m, n, 64 * taps), 2, team=PingPong, taps=taps, patches="n" if swapped else "m", **parts)
+    return Choice(config, swapped)
+
+
+def _deep_halo(consumers: int, k: int, **parts: Any) -> Choice:
+    return Choice(HaloConfig((64 * consumers, 192, k), consumers, taps=3, patches="n", sums_pixels=True, **parts))
 
 
 _TALL = (
@@ -26,8 +29,16 @@ _TALL = (
     choice(128, 32, 2, team=PingPong),
     choice(64, 64, 1),
     choice(128, 64, 2, (1, 1, 2)),
-    _halo(64, 256, 2, team=PingPong, swapped=True),
-    _halo(256, 64, 2, team=PingPong),
+    choice(192, 128, 3),
+    choice(64, 128, 2, team=PingPong),
+    choice(128, 128, 2, scheduler=SplitKScheduler),
+    _halo(3, 128, 128, staging=1),
+    _halo(3, 256, 64),
+    _halo(3, 128, 64),
+    _halo(3, 64, 192, swapped=True, staging=1),
+    _halo(3, 256, 32),
+    _halo(5, 128, 64),
+    _halo(5, 256, 32),
 )
 
 _DEEP = (
@@ -40,6 +51,9 @@ _DEEP = (
     choice(64, 64, 1, scheduler=ParallelSplitKScheduler),
     choice(128, 128, 2, (2, 1), team=PingPong),
     choice(64, 64, 1),
+    choice(128, 192, 2, (2, 1), scheduler=StreamKScheduler),
+    _deep_halo(1, 128, scheduler=ParallelSplitKScheduler),
+    _deep_halo(2, 128, scheduler=ParallelSplitKScheduler),
 )
 
 

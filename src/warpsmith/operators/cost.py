@@ -88,13 +88,17 @@ class Rates(NamedTuple):
     """What a fill keeps the loads behind it from memory."""
     copy: float = 3.5
     """For one that comes by cp.async. It is from timings of gathers, which the random sizes lack."""
-    pixel: float = 1.9
+    pixel: float = 1.1
     """For one that comes in im2col mode."""
 
     # The memory system.
     latency: float = 990.0
     """Of a load, which the stages in flight must cover."""
     l2_of_all: float = 12300.0
+    l2_unshared: float = 6500.0
+    """For a convolution's patches, which few SMs want at once. L2 answers several requests for a line together."""
+    coalescing: float = 0.5
+    """The power of a line's readers by which that rate grows."""
     straddling: float = 0.391
     """The further traffic of rows that are not whole lines."""
     contention: float = 0.252
@@ -239,7 +243,7 @@ class Step:
         shares = work.m / (down * cluster.m * tile_m), n / (across * cluster.n * tile_n)
         self.useful = prod(1.0 if is_ragged else share for share, is_ragged in zip(shares, work.ragged, strict=True))
 
-        inside = at_an_edge = self.fetched = self.fresh = self.stalled = 0.0
+        inside = at_an_edge = self.fetched = self.unshared = self.fresh = self.stalled = 0.0
         sides = (tile_m, work.m, down * cluster.m, cluster.n, across), (tile_n, n, across * cluster.n, cluster.m, down)
         for i, (rows, extent, tiles, sharers, readers) in enumerate(sides):
             mode, size, sharers = work.modes[i], work.itemsizes[i], 1 if work.copied[i] else sharers
@@ -255,6 +259,9 @@ class Step:
             at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill * lines
             self.stalled += outside / tiles / sharers * rates.stalling_fill * lines
             self.fetched += minimum(rows, reach) / sharers * lines * _LINE * (1 + rates.straddling * (aligned < _LINE))
+            if work.walked[i]:  # in a filter's gradient, each tap's tile wants the same pixels
+                wanting = readers * (minimum(tiles, 1 / work.distinct[i]) if mode == 0 else 1)
+                self.unshared += minimum(rows, reach) / sharers * lines * _LINE / wanting**rates.coalescing
             self.fresh += (
                 extent
                 * work.k
@@ -275,6 +282,7 @@ class Step:
         crowd = busy_sms + rates.pairing * (sms - busy_sms) * (2 * busy_sms > sms)
         from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / _EFFICIENCY + self.stalled
         computing = self.multiplying * (1 + rates.missing * missed) + throttled + self.converting
+        from_l2 = maximum(from_l2, self.unshared * busy_sms / rates.l2_unshared)
         return slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
 
 

@@ -31,7 +31,7 @@ from .symbols import maximum, minimum, typical
 _OLDEST = 75
 FOOTPRINTS = Footprint(4, 2, 4, lanes=64), Footprint(8, 1, 1, lanes=1)
 """For channels that are last, and first."""
-FURTHER: tuple[Footprint, ...] = ()
+FURTHER = Footprint(2, 4, 4, lanes=64), Footprint(4, 4, 2, lanes=64), Footprint(4, 2, 1, lanes=1)
 """Tuning tries these too."""
 
 _INSTRUCTIONS = 180.0

@@ -40,7 +40,8 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
 
     def lower() -> GemmProblem | None:
         lowering = _Lowering(problem, by_tma=True)
-        is_wide = lowering.strip * lowering.size >= _NARROW_BYTES and lowering.channels > 0
+        least = max(_STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
+        is_wide = lowering.strip * lowering.size >= least and lowering.channels > 0
         gemm = lowering.gemm() if is_wide and lowering.nest.share_pixels(lowering.strip, taps) else None
         return None if gemm and gemm.has_prologue else gemm
 
@@ -249,6 +250,8 @@ class _Lowering:
         """The operand that is not the patches."""
         if x.plain() or (x.is_aligned and not self.by_tma):
             return x
+        if self.by_tma and "n" in x.axes and x.is_aligned and x.contiguous_mode == 1 and _runs_forwards(x):
+            return replace(x, strip=max(self.strips))  # an image, which im2col mode can walk
         is_whole = self.strip == max(self.strips) and self.together == 1 and not self.patches.copy_of
         is_turnable = x.contiguous_mode == 1 or self.size == 2
         in_place = self.by_tma and is_whole and is_turnable and x.is_aligned and _runs_forwards(x) and "k" in x.axes

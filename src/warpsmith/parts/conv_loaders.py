@@ -6,7 +6,7 @@ from typing import Literal
 
 from ..dtypes import i32
 from ..lang import Tensor, Value, tma, where
-from ..layout import Layout, make_layout
+from ..layout import Layout, coalesce, make_layout
 from .cluster import Share
 from .loaders import BoxLoader
 from .pipeline import Slot
@@ -63,19 +63,22 @@ class HaloLoader(Im2colLoader):
     """For a stride of 1 along W, where a pixel's next tap is the next pixel's first. So one box, a few pixels longer,
     serves a whole row of the filter: the tile's layout overlaps itself, and wgmma reads it at each tap's distance.
 
-    K's digits are a strip's channels, the taps along W, and then the rest. A row of the image has as many pixels more
-    as the taps reach, whose products are of no use. Nothing is multicast.
+    The first two digits of a patch are a strip's channels and the taps along W. A row of the image has as many pixels
+    more as those taps reach, which belong to no output. Nothing is multicast.
     """
 
     HALO = 8
     """Pixels. A swizzle repeats after so many."""
 
     def cut(self, share: Share, run: int = 0) -> None:
-        strip, taps = self.matrix.rule.strip, self.matrix.rule.modes[1][1]
-        self.share, self.box, self.count = share, (self.rows + self.HALO, strip), self.k // (strip * taps.extent)
-        along = Layout((strip, taps.extent, self.count), (1, strip * taps.moves[0][1], prod(self.box)))
-        self.layout = make_layout(Layout(self.rows, strip), along)
-        assert share.size == 1
+        strip, taps = self.matrix.rule.strip, self.matrix.rule.modes[self.k_major][1]
+        self.order = 1 if self.k_major else -1
+        pixels, depth = (self.rows, self.k)[:: self.order]
+        self.share, self.box = share, (pixels + self.HALO, strip)[:: self.order]
+        self.count = depth // (strip * taps.extent)
+        patch = coalesce(Layout((strip, taps.extent, self.count), (1, strip * taps.moves[0][1], prod(self.box))))
+        self.layout = make_layout(*(Layout(pixels, strip), patch)[:: self.order])
+        assert share.size == 1 and (self.k_major or self.count == 1)
 
     @property
     def elements(self) -> int:
@@ -86,7 +89,7 @@ class HaloLoader(Im2colLoader):
         return (((0, j), (row, step * self.k + j * self.k // self.count, batch)) for j in range(self.count))
 
     def _box(self, stage: Tensor, index: tuple[Index, Index]) -> Tensor:
-        return stage.at(Layout(self.box, (self.box[1], 1)), index[1] * prod(self.box))
+        return stage.at(Layout(self.box, (self.matrix.rule.strip, 1)[:: self.order]), index[1] * prod(self.box))
 
 
 class FilterLoader(BoxLoader):
