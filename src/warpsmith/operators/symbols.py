@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, TypeVar
@@ -119,8 +120,10 @@ def holds(test: Any) -> bool:
 
 def equal(a: Any, b: Any) -> bool:
     """Whether the plan may take them to be."""
-    if a is b or Symbol not in (type(a), type(b)):
+    if Symbol not in (type(a), type(b)):
         return bool(a == b)
+    if _factors(node(a)) == _factors(node(b)):
+        return True
     return holds(_computed(alu.binary("==", i64), typical(a) == typical(b), a, b))
 
 
@@ -173,6 +176,19 @@ def _call(name: str, meaning: Callable[..., Any], *operands: Any) -> Symbol:
     example = _widened(meaning(*map(typical, operands)), *operands)
     cuda = f"{name}({', '.join(f'{{{i}}}' for i in range(len(operands)))})"
     return _computed(ir.Elementwise(name, meaning, _TYPES[type(example)], cuda), example, *operands)
+
+
+def _factors(value: ir.Value) -> tuple[int, frozenset[Any]]:
+    """Its constant factor and its others, which are the same however a product was ordered."""
+    if isinstance(value, ir.Constant):
+        return value.value, frozenset()
+    if not isinstance(step := value.definition, ir.Compute):
+        return 1, frozenset([(value, 1)])
+    parts = tuple(map(_factors, step.operands))
+    if step.operation.name != "*":
+        return 1, frozenset([((step.operation.name, parts), 1)])
+    (a, left), (b, right) = parts
+    return a * b, frozenset((Counter(dict(left)) + Counter(dict(right))).items())
 
 
 def _widened(example: Any, *operands: Any) -> Any:
