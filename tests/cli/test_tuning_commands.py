@@ -101,6 +101,29 @@ def test_without_a_gpu_nothing_is_timed(no_gpu, command, tmp_path):
         ("tune shapes.csv", "shapes.csv, line 3: `k` must"),
         ("list --layout rrr", "--layout: needs a shape"),
         ("list 8x8x8 --tuned", "--tuned:"),
+        ("profile 1x8x8x4x4x3x3", "or add --operation conv2d"),
+        ("profile --operation conv3d", "as in `warpsmith profile 2x16x28x28x64x128x3x3x3 --operation conv3d`"),
+        ("profile 8x8x8 --pad_h 1", "a matmul has no `pad_h`"),
+        ("profile 8x8x8 --n 4", "--n: '8x8x8' has that size too"),
+        ("profile --operation conv1d --n 1 --w 8 --c 4 --k 4", "`s` is missing; a conv1d needs n, w, c, k, s"),
+        *(
+            (f"profile 1x8x8x4x6x3x3 --operation conv2d {options}", message)
+            for options, message in [
+                ("--conv-kind up", "--conv-kind must be fprop, dgrad, wgrad or transposed"),
+                ("--stride 0", "--stride is 0, and must be 1 or more"),
+                ("--stride 1x2x1", "--stride must have one number or 2"),
+                ("--padding -1", "--padding must be a whole number"),
+                ("--padding 1 --pad_h 2", "--padding is given both whole and axis by axis"),
+                ("--padding same --stride 2", "needs a stride of 1"),
+                ("--dilation 4", "spans (9, 9), which is more than the padded input's (8, 8)"),
+                ("--groups 4", "--groups is 4, and must divide both `c` (4) and `k` (6)"),
+                ("--output-padding 1", "--conv-kind is fprop, which takes no --output-padding"),
+                ("--conv-kind wgrad --bias", "takes no --bias"),
+                ("--layout rcr", "--layout of a convolution must be last (or nhwc)"),
+                ("--dtype e4m3", "must be both bf16"),
+                ("--batch 2", "a conv2d has no --batch"),
+            ]
+        ),
     ],
 )
 def test_bad_input_is_refused_before_any_work(card, tmp_path, arguments, message):
@@ -192,3 +215,34 @@ def test_a_file_may_mix_plain_and_grouped_shapes(card, tmp_path):
     assert ["groups=m" in x["problem"] for x in rows("list", "--tuned")].count(True) == 1
     (tmp_path / "model.csv").write_text("operation,m,n,k\ngrouped_matmul,8,16,64")
     assert "line 2: `groups` is missing" in warpsmith("tune", "model.csv", status=2).stderr
+
+
+def test_a_convolution_takes_the_options_of_cutlass(no_gpu):
+    ours = "2x9x8x16x32x3x1 --conv-kind dgrad --stride 2x1 --padding 1x0 --dilation 2 --groups 2"
+    theirs = (
+        "--conv_kind=dgrad --n=2 --h=9 --w=8 --c=16 --k=32 --r=3 --s=1 --g=2 --stride_h=2 --pad_h=1 --pad_w=0 "
+        "--dilation_h=2 --dilation_w=2"
+    )
+    listed, same = (rows("list", "--operation=conv2d", *options.split()) for options in (ours, theirs))
+    assert listed == same and all(".dgrad." in x["operator"] and x["stride"] == "2x1" for x in listed)
+
+
+def test_a_convolution_is_profiled_beside_cudnn_and_its_results_are_a_shape_file(card, tmp_path):
+    (tmp_path / "in.csv").write_text("operation,W,C,K,S,stride,conv_kind\nconv1d,5,16,8,2,2,deconv")
+    printed = warpsmith("profile", "in.csv", "--n", "2", "-o", "out.csv").stdout
+    assert "conv1d 2x5x16x8x2 conv_kind=transposed stride=2" in printed and "1.33 times the speed of cuDNN" in printed
+    found = list(csv.DictReader(io.StringIO((tmp_path / "out.csv").read_text())))
+    size = 2 * (2 * 5 * 16 + 16 * 8 * 2 + 2 * 10 * 8)
+    assert {(x["status"], int(x["flops"]), int(x["bytes"])) for x in found} == {("ok", 2 * 2 * 5 * 16 * 8 * 2, size)}
+    assert (found[-1]["operator"], float(found[-1]["gb_per_second"])) == ("cuDNN", size / 4e6)
+    assert {x["operator"] for x in found[:-1]} <= {x["operator"] for x in rows("list", "out.csv")}
+
+
+@pytest.mark.gpu
+def test_a_convolution_on_a_gpu():
+    shape = "8x28x28x128x128x3x3", "--operation", "conv2d", "--padding", "1", "--bias", "--activation", "relu"
+    print(warpsmith("tune", *shape).stdout)
+    found, (saved,) = rows("profile", *shape), rows("list", "--tuned")
+    assert all(x["status"] == "ok" and x["tflops"] for x in found)
+    assert "cuDNN, no epilogue" in [x["operator"] for x in found]
+    assert [x["operator"] for x in found if x["chosen"]] == [saved["operator"]]

@@ -16,6 +16,10 @@ pytestmark = needs_nvcc
 EPILOGUE = "def f(accum, alpha, bias):\n D = alpha * accum + bias\n twice = 2 * D\n top = max(D)\n return D, twice, top"
 FUSED = "--epilogue", EPILOGUE, "--operand", "alpha=number,bias=n,top=1"
 GATHERING = "--operation", "grouped_gemm", "--shapes", "64x64x64x4", "--gather"
+CONVOLVING = (
+    *("--operation", "conv2d", "--shapes", "2x8x8x16x32x3x3", "--stride", "2", "--padding", "1"),
+    *("--conv-kind", "fprop,dgrad,wgrad,transposed"),
+)
 
 
 def example(folder, architectures):
@@ -48,7 +52,9 @@ def test_the_example_runs(tmp_path):
 def test_the_torch_binding_compiles(tmp_path):
     from torch.utils.cpp_extension import include_paths
 
-    which = "--operation", "gemm,grouped_gemm", "--dtype", "bf16", "--match", "any_any_any"
+    rows = "gemm,8,8,8", "grouped_gemm,8,8,8,2", "conv1d,,2,8,,9,8,3,dgrad"
+    (tmp_path / "shapes.csv").write_text("\n".join(["operation,m,n,k,groups,w,c,s,conv_kind", *rows]))
+    which = "--shapes", tmp_path / "shapes.csv"
     assert "no torch" not in generate(tmp_path, "-a", "90", *which, "--emit", "torch", "--prefix", "p", *FUSED).stderr
     includes = [f"-isystem{path}" for path in (*include_paths(), sysconfig.get_path("include"))]
     flags = "-std=c++20", "-Wall", "-Werror", "-fsyntax-only", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", cuda_headers()
@@ -86,11 +92,37 @@ for wrong, error in ((offsets[1:], "groups = 2"), (offsets.long(), "is Long"), (
     with pytest.raises((RuntimeError, TypeError, ValueError), match=error):
         gemm(a, b, wrong, index)
 """
+_USE_CONVOLUTIONS = """
+import pytest, torch, ws_kernels
+from torch.nn import functional, grad
+def operator(kind):
+    return getattr(torch.ops.ws, f"conv2d_{kind}bf16_c16_k32_3x3_stride2_pad1")
+for layout in (torch.channels_last, torch.contiguous_format):
+    shapes = (3, 16, 10, 7), (32, 16, 3, 3), (3, 32, 5, 4), (16, 32, 3, 3)
+    x, w, dy, up = (torch.randint(-3, 4, s, device="cuda").bfloat16().to(memory_format=layout) for s in shapes)
+    for ours, exact in (
+        (operator("")(x, w), functional.conv2d(x.double(), w.double(), None, 2, 1)),
+        (operator("dgrad_")(dy, w, 10, 7), grad.conv2d_input(x.shape, w.double(), dy.double(), 2, 1)),
+        (operator("wgrad_")(x, dy), grad.conv2d_weight(x.double(), w.shape, dy.double(), 2, 1)),
+        (operator("transposed_")(x, up), functional.conv_transpose2d(x.double(), up.double(), None, 2, 1)),
+    ):
+        assert torch.equal(ours, exact.round().bfloat16()) and ours.is_contiguous(memory_format=layout)
+assert operator("")(x[:0], w).shape == (0, 32, 5, 4)
+for kind, wrong, error in (
+    ("", (x[:, :8], w[:, :8]), "`input` has c = 8, and must have 16"),
+    ("", (x[..., :0], w), "`w` is 0"),
+    ("dgrad_", (dy, w, 12, 7), "`grad_output` has p = 5, and must have 6"),
+):
+    with pytest.raises((RuntimeError, ValueError), match=error):
+        operator(kind)(*wrong)
+"""
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
-    ("which", "use"), [(("--shapes", "64x64x64", *FUSED), _USE), (GATHERING, _USE_GROUPS)], ids=["fused", "grouped"]
+    ("which", "use"),
+    [(("--shapes", "64x64x64", *FUSED), _USE), (GATHERING, _USE_GROUPS), (CONVOLVING, _USE_CONVOLUTIONS)],
+    ids=["fused", "grouped", "convolutions"],
 )
 def test_the_torch_extension_installs_and_runs(tmp_path, which, use):
     generate(tmp_path / "made", "-a", "90-real", "--emit", "torch", *which)

@@ -12,7 +12,7 @@ from warpsmith.arch import Arch
 from warpsmith.operators import selection
 from warpsmith.runtime import bundles, nvrtc
 from warpsmith.runtime.cuda import CudaDevice
-from warpsmith.tuning.shapes import GroupedMatmul, Matmul
+from warpsmith.tuning.shapes import Conv2d, GroupedMatmul, Matmul
 from warpsmith.tuning.workload import name_of
 
 NO_NVRTC = "import sys; sys.modules['cuda.bindings.nvrtc'] = None\nimport numpy as np, warpsmith as ws\n"
@@ -66,6 +66,21 @@ def test_a_bundle_of_groups_serves_any_size(tmp_path, monkeypatch):
     monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
     ws.load_bundle(tmp_path)
     assert ".groups_m." in name_of(GroupedMatmul(m=4000, n=1024, k=2048, groups=64).workload(card(90)).chosen())
+
+
+@pytest.mark.slow
+def test_a_bundle_of_convolutions_serves_other_sizes(tmp_path, monkeypatch):
+    which = "--operation", "conv2d", "--shapes", "1x8x8x64x64x3x3", "--padding", "1"
+    generate(tmp_path, "-a", "90", *which, "--emit", "cubin")
+    monkeypatch.setattr(bundles, "_loaded", {})
+    monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
+    ws.load_bundle(tmp_path)
+    for n, h in ((1, 8), (16, 20)):
+        assert "conv.fprop" in name_of(
+            Conv2d(n=n, h=h, w=h, c=64, k=64, r=3, s=3, padding="1").workload(card(90)).chosen()
+        )
+    with pytest.raises(ws.CompileError, match=r"conv fprop input=1x64x8x8 filter=64x64x5x5 .* is not in"):
+        Conv2d(n=1, h=8, w=8, c=64, k=64, r=5, s=5).workload(card(90)).chosen()
 
 
 @pytest.mark.parametrize(("cc", "dtype"), [(90, "bf16"), (100, "f16")])

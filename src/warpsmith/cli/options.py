@@ -12,7 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ..errors import DriverError
-from ..operators import tuned
+from ..operators import cost, tuned
 from ..runtime.cuda import CudaDevice, gpu
 from ..runtime.frameworks import Device
 from ..runtime.simulator import Simulator
@@ -196,7 +196,7 @@ def any_device() -> Device:
     try:
         return first_gpu()
     except (DriverError, ValueError):
-        return Simulator()
+        return Simulator(cost.H100.sms)
 
 
 def require_gpu(command: str) -> CudaDevice:

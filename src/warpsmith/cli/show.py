@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..export import targets
+from ..operators import cost
 from ..runtime.simulator import Simulator
 from ..tuning.workload import matching, name_of
 from . import options
@@ -36,7 +37,7 @@ def show(
             options.fail(f"--architecture: {error}")
         if others:
             options.fail(f"--architecture: takes one, not {architecture!r}")
-        device = Simulator(arch=first.arch)
+        device = Simulator(cost.H100.sms, arch=first.arch)
     for shape in options.read_shapes(shapes, context):
         workload = shape.workload(device)
         operators = workload.chosen(), *workload.operators(every=True)

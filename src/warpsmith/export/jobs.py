@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 from ..arch import Arch
-from ..operators import tuned
+from ..operators import cost, tuned
 from ..runtime.simulator import Simulator
 from ..tuning.compiling import cores
 from ..tuning.epilogue_text import EpilogueText
@@ -34,7 +34,7 @@ class Job(NamedTuple):
     pick: Literal["menu", "best", "last resort"]
 
     def workload(self) -> Workload:
-        return self.shape.workload(Simulator(arch=Arch(self.cc)), self.request.epilogue)
+        return self.shape.workload(Simulator(cost.H100.sms, arch=Arch(self.cc)), self.request.epilogue)
 
     def interface(self) -> Interface:
         name = self.shape.function_name() + "_epilogue" * bool(self.request.epilogue)

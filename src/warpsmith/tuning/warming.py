@@ -1,11 +1,12 @@
 """Compiling ahead of the calls that will need it."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from ..operators import tuned
+from ..operators import cost, tuned
 from ..runtime.cuda import CudaDevice
 from ..runtime.program import Program
 from . import requests
@@ -32,13 +33,14 @@ def warm_up(
     """
     sizes = None if m is None else _sizes(m)
     example = requests.workload(function, *arguments, **options)
+    device = example.device if isinstance(example.device, CudaDevice) else replace(example.device, sms=cost.H100.sms)
     names: dict[str, None] = {}
 
     def programs() -> Iterator[Program]:
         for workload in [example] if sizes is None else (each for size in sizes for each in example.resized(size)):
             for operator in _operators(workload):
                 names[name_of(operator)] = None
-                yield from operator.programs(workload.problem, workload.device)
+                yield from operator.programs(workload.problem, device)
 
     for error in compile_all(programs()).values():
         raise error
