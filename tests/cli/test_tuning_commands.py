@@ -110,7 +110,7 @@ def test_without_a_gpu_nothing_is_timed(no_gpu, command, tmp_path):
             (f"profile 1x8x8x4x6x3x3 --operation conv2d {options}", message)
             for options, message in [
                 ("--conv-kind up", "--conv-kind must be fprop, dgrad, wgrad or transposed"),
-                ("--stride 0", "--stride is 0, and must be 1 or more"),
+                ("--stride 0", "--stride is 0, and must be 1"),
                 ("--stride 1x2x1", "--stride must have one number or 2"),
                 ("--padding -1", "--padding must be a whole number"),
                 ("--padding 1 --pad_h 2", "--padding is given both whole and axis by axis"),

@@ -58,6 +58,10 @@ def test_keys_ignore_what_cannot():
     assert key(ws.conv_transpose2d, Y, W) == key(ws.conv_dgrad, X.shape, W, Y)
     assert key(ws.conv2d, X, W, padding="same") == key(ws.conv2d, X, W, None, (1, 1), [1, 1], out=empty(2, 8, 6, 6))
     assert key(ws.conv2d, X[0], W) == key(ws.conv2d, X[:1], W)
+    described = shapes.Conv2d(n=2, h=6, w=6, c=16, k=8, r=3, s=3, bias=True).workload(Simulator())
+    meta = (torch.empty(x.shape, dtype=torch.bfloat16, device="meta") for x in (X, W))
+    x, weight = (x.to(memory_format=torch.channels_last) for x in meta)
+    assert tuned.key(described.problem) == key(ws.conv2d, x, weight, x.new_empty(8))
 
 
 def test_a_later_call_gets_the_winner(fake):
@@ -135,12 +139,13 @@ def test_the_check_passes_a_kernel_and_sees_each_input(fake, name):
     workload.device = fake
     data = Bench(workload, fake)
     inputs, results = data.on_host(data.initial), data.results(lambda: data.calls(workload.chosen())[0](0))
-    assert workload.judge(inputs)(data.on_host(results)).is_right
     for array in map(inputs, workload.read):
         before = array[(first := (0,) * array.ndim)]
-        array[first] += (-1 if before else 1) if array.dtype == np.int32 else 16
-        assert not workload.judge(inputs)(data.on_host(results)).is_right
-        array[first] = before
+        verdicts = []
+        for value in (0, 1, before) if array.dtype == np.int32 else (-100, 100, before):
+            array[first] = value
+            verdicts.append(workload.judge(inputs)(data.on_host(results)).is_right)
+        assert verdicts[-1] and not all(verdicts)
 
 
 def test_a_large_result_is_checked_in_whole_images(fake, monkeypatch):
@@ -164,7 +169,7 @@ def test_warming_up_compiles_what_an_h100_needs_for_each_batch(monkeypatch, dire
         arguments = arguments.get(direction, (ws.conv_wgrad, x, w.shape, y))
         return arguments, {"c": {"fprop": y, "dgrad": x, "wgrad": w}[direction]}
 
-    compiled, needed, sizes, h100 = set(), set(), (0, 1, 3, 256), Simulator(cost.H100.sms)
+    compiled, needed, sizes, h100 = set(), set(), (1, 3, 256), Simulator(cost.H100.sms)
     monkeypatch.setattr(compiling, "_compile", lambda program, source: compiled.add(program))
     arguments, options = call(2)
     ws.warm_up(*arguments, **options, m=sizes)

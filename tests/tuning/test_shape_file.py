@@ -89,4 +89,4 @@ def test_a_file_that_is_no_table_of_shapes(read, contents, message):
 
 def test_a_table_of_products_may_have_columns_that_a_convolution_would_read(tmp_path):
     (path := tmp_path / "shapes.csv").write_text("m,n,k,h,stride\n8,16,32,heads,long")
-    assert shape_file.read(path) == ([shapes.Matmul(m=8, n=16, k=32)], ["h", "stride"])
+    assert shape_file.read(path) == ([Matmul(m=8, n=16, k=32)], ["h", "stride"])

@@ -111,6 +111,11 @@ class _Placeholders(Framework):
     def allocator(self, shape: tuple[int, ...], element: DType) -> Callable[[Any], Any]:
         return lambda like: None
 
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any]:
+        return lambda like: None
+
     def _describe(self, x: Placeholder) -> Array:
         return x.array
 

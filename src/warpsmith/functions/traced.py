@@ -22,7 +22,7 @@ class Traced:
     def of(cls, epilogue: Any) -> Self:
         trace = Trace()
         results, _, options = follow(trace.accumulator(), epilogue, None)
-        made = recipe(trace, (), results, **options)
+        made = recipe(trace, (), results, options.get("merges", False), options.get("returns_all", False))
         return cls(tuple(trace.operands[name] for name in made.graph.inputs), made.graph, made.axes, made.returns_all)
 
     def __call__(self, value: Term) -> Any:

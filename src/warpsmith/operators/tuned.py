@@ -119,7 +119,7 @@ def _conv_key(problem: ConvProblem) -> str:
     """A transposed convolution is the data gradient that has its sizes."""
     shapes, windows, prologue = problem.shapes, problem.windows, problem.prologue
     words = ["conv", problem.direction, *(f"{x}={_joined(getattr(shapes, x))}" for x in ("input", "filter", "output"))]
-    steps = {
+    steps: dict[str, tuple[int, list[Any]]] = {
         "stride": (1, [x.stride for x in windows]),
         "padding": (0, [x.before if x.before == x.after else f"{x.before}+{x.after}" for x in windows]),
         "dilation": (1, [x.dilation for x in windows]),

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..dtypes import f32
 from ..functions.conv import CONVOLUTIONS, Request
+from ..functions.described import first_array
 from ..functions.indexed import Indexed
 from ..functions.placeholders import placeholders
 from ..functions.recipes import with_geometry
 from ..operators.conv_problem import ConvProblem
 from ..operators.geometry import Geometry
+from ..runtime.frameworks import BY_TYPE
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import tables
@@ -119,7 +122,10 @@ class Convolution(PosedCall):
 
 def _posed(request: Callable[..., Request], /, **named: Any) -> Convolution:
     recipe, given, options = request(**named)
-    return Convolution(recipe, placeholders(recipe.labels, given), options)
+    arguments, framework = placeholders(recipe.labels, given), BY_TYPE[type(first_array(given[0]))]
+    if recipe.geometry and framework and not framework.permuted_allocator((1, 1), f32, (1, 0)):
+        recipe = with_geometry(recipe, recipe.geometry._replace(channels_last=False))  # as the call's result will be
+    return Convolution(recipe, arguments, options)
 
 
 REQUESTS: Requests = {function: partial(_posed, request) for function, request in CONVOLUTIONS.items()}

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ..functions.grouped import grouped_matmul
 from ..functions.placeholders import arrays_in, placeholders
 from ..functions.requests import PRODUCTS, requested
+from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import quantized, tables
@@ -24,6 +25,8 @@ from .workload import Peer, Requests, Signature, Verdict, View
 
 
 class Gemm(PosedCall):
+    problem: GemmProblem
+
     @property
     def read(self) -> Sequence[Argument]:
         problem = self.problem
@@ -45,7 +48,7 @@ class Gemm(PosedCall):
     def signature(self) -> Signature:
         return signature(self.problem, is_batched=len(shape_of(self.arguments[0])) > 2)
 
-    def with_arrays(self, arrays: Mapping[int, Array]) -> Any:
+    def with_arrays(self, arrays: Mapping[int, Array]) -> GemmProblem:
         return self.problem.with_arrays(arrays)
 
     def resized(self, m: int) -> Iterator[Gemm]:

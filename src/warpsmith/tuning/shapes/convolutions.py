@@ -119,7 +119,7 @@ class Conv3d(Shape):
         return replace(self.example(), layout="last")
 
     def function_name(self) -> str:
-        words = [self.operation, self.conv_kind != "fprop" and self.conv_kind, self.dtype]
+        words: list[Any] = [self.operation, self.conv_kind != "fprop" and self.conv_kind, self.dtype]
         words += self.out_dtype and f"to_{self.out_dtype}", self.precision, f"c{self.c}_k{self.k}"
         words.append("x".join(map(str, self._taps)))
         steps = {**_STEPS, "outpad": "output_padding", "groups": "groups"}
