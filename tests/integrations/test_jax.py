@@ -18,6 +18,7 @@ from jax.sharding import PartitionSpec as P
 import warpsmith as ws
 import warpsmith.integrations.jax  # for its pytrees, as warpsmith was imported before JAX
 from tests import quantized
+from tests.convolutions import DIRECTIONS, Case
 from tests.exact_operands import operand, values
 from tests.groups import grouped
 from tests.runner_operands import runner_operands
@@ -194,6 +195,76 @@ def test_vmap_loops_where_a_batch_would_mean_something_else():
     check(jax.vmap(lambda bias: ws.matmul(A, B, bias=bias))(biases), product(A, B) + biases[:, None])
 
 
+CASE = Case(2, 16, 24, (5, 6), (3, 3), padding=1)
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_convolutions_eagerly_and_under_jit(put, direction):
+    arrays, convolve = CASE.operands(direction), partial(CASE.run, direction)
+    for function in (convolve, jax.jit(convolve)):
+        check(function(*put(*arrays)), CASE.expected(direction, *arrays))
+
+
+def test_channels_last_images_are_read_and_written_where_they_are(put):
+    @jax.jit
+    def layer(x, w, bias, c):
+        x, w, c = x.transpose(0, 3, 1, 2), w.transpose(3, 2, 0, 1), c.transpose(0, 3, 1, 2)
+        return ws.conv2d(x, w, bias, padding=1, c=c, activation="relu").transpose(0, 2, 3, 1)
+
+    (x, w), c = CASE.operands("fprop"), integers(2, 5, 6, 24)
+    arrays = put(x.transpose(0, 2, 3, 1), w.transpose(2, 3, 1, 0), BIAS, c)
+    compiled = layer.lower(*arrays).compile()
+    check(compiled(*arrays), np.maximum(CASE.expected("fprop", x, w).transpose(0, 2, 3, 1) + c + BIAS, 0))
+    assert not [name for name in ("transpose(", "copy(", "fusion(") if name in compiled.as_text()]
+
+
+def test_nothing_is_copied_between_two_convolutions():
+    def twice(x, w):
+        return ws.conv1d(ws.conv1d(x.mT, w), w).mT
+
+    compiled = jax.jit(twice).lower(integers(2, 5, 16), integers(16, 16, 1)).compile()
+    assert not [name for name in ("transpose(", "copy(", "fusion(") if name in compiled.as_text()]
+
+
+def test_a_transposed_convolution_of_gathered_pixels_with_a_prologue(put):
+    case, index = Case(2, 4, 8, (7,), (3,), 2), np.int32([[4, 0, 2], [1, 1, 3]])
+    rows, w, scale = integers(5, 8), integers(8, 4, 3), integers(8)
+    layer = jax.jit(lambda x, w, scale: ws.conv_transpose1d(x, w, stride=2, input_scale=scale, out_dtype="f32"))
+    expected = case.expected("dgrad", (rows[index] * scale).transpose(0, 2, 1), w)
+    check(layer(*put(ws.Indexed(rows, index, 0), w, scale)), expected)
+
+
+@pytest.mark.parametrize("images", [(), (1,)], ids=str)
+def test_vmap_is_one_convolution(images):
+    (x, w), c = CASE.operands("fprop"), integers(2, 24, 5, 6)
+    layer = jax.vmap(lambda x, c: ws.conv2d(x, w, BIAS, padding=1, c=c, activation="relu"))
+    arrays, expected = (x.reshape(2, *images, 16, 5, 6), c), CASE.expected("fprop", x, w) + c + BIAS[:, None, None]
+    check(layer(*arrays).reshape(c.shape), np.maximum(expected, 0))
+    assert "scan" not in str(jax.make_jaxpr(layer)(*arrays))
+
+
+def test_vmap_of_a_convolutions_gradients():
+    (dy, w), x = CASE.operands("dgrad"), CASE.operands("wgrad")[0]
+    check(jax.vmap(lambda dy: ws.conv_dgrad(x.shape[1:], w, dy, padding=1))(dy), CASE.expected("dgrad", dy, w))
+    each = [CASE._replace(batch=1).expected("wgrad", x[i : i + 1], dy[i : i + 1]) for i in range(2)]
+    check(jax.vmap(lambda x, dy: ws.conv_wgrad(x, w.shape, dy, padding=1))(x, dy), np.stack(each))
+
+
+def test_a_convolutions_gradient_is_refused_and_can_be_written():
+    def backward(kept, dy):
+        x, w = kept
+        return ws.conv_dgrad(x.shape, w, dy, padding=1), ws.conv_wgrad(x, w.shape, dy, padding=1)
+
+    (x, w), ones = CASE.operands("fprop"), np.ones(CASE.shapes[2])
+    convolve = jax.custom_vjp(plain := lambda x, w: ws.conv2d(x, w, padding=1))
+    convolve.defvjp(lambda x, w: (plain(x, w), (x, w)), backward)
+    dx, dw = jax.grad(lambda x, w: convolve(x, w).sum(), (0, 1))(*jax.device_put((x, w)))
+    check(dx, CASE.expected("dgrad", ones, w))
+    check(dw, CASE.expected("wgrad", x, ones))
+    with pytest.raises(ValueError, match=r"`weight` is being differentiated, and ws.conv2d has no gradient"):
+        jax.grad(lambda w: plain(x, w).sum())(w)
+
+
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
 def test_sharded_arrays_are_gathered(kind):
     mesh = Mesh(jax.devices("cpu"), "x", axis_types=(kind,))
@@ -237,6 +308,10 @@ def test_a_gradient_is_refused_and_can_be_written():
         (lambda a: ws.matmul(a, a.T.astype("int4")), TypeError, "`b` is int4, .* uint8"),
         (lambda a: ws.matmul(a, B, epilogue=ws.EpilogueArguments(COPY, D=a)), ValueError, "`epilogue` .* immut"),
         (lambda a: ws.gated_matmul(a, a.T, return_products=a), TypeError, "static argument"),
+        (lambda a: ws.conv2d(a, a), ValueError, "Images must be"),
+        (lambda a: ws.conv1d(a, None), TypeError, "`weight` must be"),
+        (lambda a: ws.conv1d(a, a[..., None], stride=a), TypeError, "`stride` must be"),
+        (lambda a: ws.conv_wgrad(a, a, a), TypeError, "`weight_size` must be"),
         (lambda a: ws.quantize(a, "fp5"), ValueError, "`format` must be"),
     ],
 )

@@ -1,18 +1,21 @@
-"""`jax.vmap` over a product, as one product with a further batch axis."""
+"""`jax.vmap` over a product, as one product with a further batch axis, or one convolution of more images."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import jax
 import numpy as np
 
+from ...functions.conv import CONVOLUTIONS, conv_wgrad
+from ...functions.indexed import Indexed
 from ...functions.matmul import gated_matmul, matmul
 from ...operators.scaled import ScaledOperand
-from .calls import OPERANDS, Call
+from .calls import OPERANDS, Call, spatial_rank
 
 
-@dataclass
+@dataclass(eq=False)
 class _Entry:
     """An array as the mapped function sees it."""
 
@@ -32,10 +35,49 @@ class _Entry:
 def as_one_call(
     call: Call, arrays: Sequence[Any], mapped: Mapping[int, Any], result: Any
 ) -> tuple[Call, list[Any]] | None:
-    """None where only a loop will do. `result` is that of one entry; the new call's has further axes of length 1."""
+    """None where only a loop will do. `result` is that of one entry; the new call's holds all of those in order."""
     named = call.named(_Entry(mapped.get(slot, x), slot in mapped) for slot, x in enumerate(arrays))
+    if call.function in (matmul, gated_matmul):
+        whole = _one_product(named, result)
+    elif call.function in CONVOLUTIONS and call.function is not conv_wgrad:
+        whole = _one_convolution(named)
+    else:
+        return None
+    if whole is None:
+        return None
+    stacked, arrays = Call.of(call.function, whole)
+    return replace(stacked, simulator=call.simulator), arrays
+
+
+def _one_convolution(named: dict[str, Any]) -> dict[str, Any] | None:
+    """The entries' images join one batch, so they must share the filter and all else that goes by channel."""
+    image, epilogue, rank = named.get("input", named.get("grad_output")), named["epilogue"], spatial_rank(named)
+    shared = jax.tree.leaves([named.get(name) for name in ("weight", "bias", "input_scale", "input_bias")])
+    inputs = named["c"], named["alpha"], named["beta"], *(epilogue.operands if epilogue else ())
+    if type(image) is not _Entry or not image.is_mapped or any(x.is_mapped for x in shared):
+        return None
+    if Indexed in map(type, inputs):
+        return None
+    if epilogue and (epilogue.graph.has_views or any(x.reduction for x in epilogue.graph.outputs)):
+        return None
+    count, images = len(image.array), prod(image.shape[: -1 - rank])
+
+    def joined(x: Any) -> Any:
+        if type(x) is not _Entry:
+            return x
+        batch, own = prod(x.shape[: -1 - rank]), ((1,) * (1 + rank) + x.shape)[-1 - rank :]
+        if not x.is_mapped and (batch == 1 or x in shared):
+            return x.array
+        each = x.array.reshape(count if x.is_mapped else 1, batch, *own)
+        return jax.numpy.broadcast_to(each, (count, images, *own)).reshape(count * images, *own)
+
+    size = {"input_size": (count * images, *named["input_size"][-1 - rank :])} if "input_size" in named else {}
+    return dict(jax.tree.map(joined, named)) | size
+
+
+def _one_product(named: dict[str, Any], result: Any) -> dict[str, Any] | None:
     operands = {name: named.pop(name) for name in OPERANDS if named.get(name) is not None}
-    if call.function not in (matmul, gated_matmul) or not _can_stack(operands, named, result):
+    if not _can_stack(operands, named, result):
         return None
     a, b, *_ = (len(_elements(x).shape) for x in operands.values())
     rank = max(a, b, 2)
@@ -57,8 +99,7 @@ def as_one_call(
     if epilogue := named.get("epilogue"):
         axes = (kept if axis is None else np.take(kept, axis).ravel().tolist() for axis, _ in epilogue.axes)
         named["epilogue"] = replace(epilogue, axes=tuple((tuple(i + 1 for i in each), False) for each in axes))
-    stacked, arrays = Call.of(call.function, named)
-    return replace(stacked, simulator=call.simulator), arrays
+    return named
 
 
 def _can_stack(operands: dict[str, Any], others: dict[str, Any], result: Any) -> bool:

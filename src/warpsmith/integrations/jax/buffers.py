@@ -17,6 +17,11 @@ class Buffer(View):
         """Its address counts from the start of the memory in `slot`."""
         self.device, self.slot = device, slot
 
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """As they lie in memory, slowest first."""
+        return tuple(sorted(range(len(self.shape)), key=lambda axis: -self.array.strides[axis]))
+
     def __bool__(self) -> NoReturn:
         raise TypeError("an option cannot be a JAX array; under `jax.jit`, make it a static argument")
 
@@ -66,7 +71,12 @@ class _Buffers(Framework):
         return lambda: _memory.get().stream
 
     def allocator(self, shape: tuple[int, ...], element: DType) -> Callable[[Any], Any]:
-        array = Array(0, element, shape, row_major(shape))
+        return self.permuted_allocator(shape, element, ())
+
+    def permuted_allocator(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> Callable[[Any], Any]:
+        array = Array(0, element, shape, row_major(shape, order))
         return lambda like: Buffer(array, like.device)
 
     def _describe(self, x: Buffer) -> Array:

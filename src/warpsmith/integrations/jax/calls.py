@@ -12,6 +12,7 @@ import numpy as np
 
 from ...dtypes import DType, dtype
 from ...functions import calls
+from ...functions.conv import CONVOLUTIONS
 from ...functions.indexed import Indexed
 from ...functions.requests import PRODUCTS, requested
 from ...functions.traced import Traced
@@ -38,6 +39,12 @@ class Operand(NamedTuple):
     def array(self) -> Array:
         faster = (self.order[: self.order.index(axis)] for axis in range(len(self.shape)))
         return Array(0, self.dtype, self.shape, tuple(prod(self.shape[i] for i in axes) for axes in faster))
+
+
+@dataclass(frozen=True)
+class _Slot:
+    slot: int
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,19 +83,21 @@ class Call:
 
     def operands(self, arrays: Sequence[Any], orders: Sequence[tuple[int, ...]] = ()) -> tuple[Operand, ...]:
         """How it takes arrays of these shapes and types. `orders` are the layouts that would spare XLA a copy."""
-        operands = []
+        operands, axes = [], self._channel_axes(arrays) if self.function in CONVOLUTIONS else self._fastest_axes
         for slot, x in enumerate(arrays):
-            order, fastest = tuple(reversed(range(x.ndim))), self._fastest_axes.get(slot, ())
+            order, fastest = tuple(reversed(range(x.ndim))), axes.get(slot, ())
             if orders and x.ndim > 1 and orders[slot][0] - x.ndim in fastest:
                 order = orders[slot]
-            elif fastest == (-2,):
-                order = (*order[:2][::-1], *order[2:])
+            elif len(fastest) == 1 and (first := x.ndim + fastest[0]) in order:
+                order = (first, *(axis for axis in order if axis != first))
             operands.append(Operand(dtype(x.dtype), x.shape, order))
         return tuple(operands)
 
     def on(self, device: Device, operands: Sequence[Operand]) -> Callable[[], Any]:
         """A function for `buffers.run` that makes the call. It too must be called in a run."""
         named = self.named(Buffer(x.array, device, slot) for slot, x in enumerate(operands))
+        if self.function in CONVOLUTIONS:
+            return partial(calls.call, *CONVOLUTIONS[self.function](**named))
         if self.function in PRODUCTS and list not in map(type, named.values()):
             return partial(calls.call, *requested(self.function, named))
         return partial(self.function, **named)
@@ -106,8 +115,27 @@ class Call:
                     axes[one.quantized.tensor if type(one) is ScaledOperand else one] = -1, -2
         return axes
 
+    def _channel_axes(self, arrays: Sequence[Any]) -> dict[int, tuple[int, ...]]:
+        """The same for a convolution. XLA is asked for images with their channels last, and a filter may lie anyhow.
+
+        Its result is then such an image too, so that XLA can keep a whole network that way.
+        """
+        named, axes = self.named(_Slot(slot, x.shape) for slot, x in enumerate(arrays)), {}
+        rank = spatial_rank(named)
+        for name, given in named.items():
+            for x in given.operands if type(given) is Traced else [given]:
+                if type(x) is _Slot and len(x.shape) > rank:
+                    axes[x.slot] = tuple(range(-len(x.shape), 0)) if name == "weight" else (-1 - rank,)
+        return axes
+
     def __repr__(self) -> str:
         return f"ws.{self.function.__name__}"
+
+
+def spatial_rank(named: dict[str, Any]) -> int:
+    """Of a convolution, from its arguments. If they are wrong it may be anything, and the call will say why."""
+    size = named.get("weight_size") or getattr(named.get("weight"), "shape", ())
+    return len(size) - 2 if isinstance(size, tuple | list) else 0
 
 
 def _is_array(x: Any) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 from ...runtime.cuda import gpu
 from ...runtime.frameworks import Device
 from . import ffi
-from .buffers import Memory, run
+from .buffers import Buffer, Memory, run
 from .calls import Call, Operand
 from .rehearsal import rehearse
 
@@ -35,16 +35,17 @@ _JOBS: dict[str, _Job] = {}
 """None is ever dropped, as an executable may outlive everything that we could watch."""
 
 
-def enrol(call: Call, operands: tuple[Operand, ...], device: Device) -> str:
-    """Get ready for a call, and give the name by which a program asks for it.
+def enrol(call: Call, operands: tuple[Operand, ...], device: Device) -> tuple[str, list[Buffer]]:
+    """Get ready for a call, and give the name by which a program asks for it, and its results.
 
     The name is a hash of the call, so a program from JAX's persistent cache means the same by it as this process does.
     """
-    slots: list[Any] = [x.slot for x in rehearse(call, operands, device).buffers]
+    results = rehearse(call, operands, device).buffers
+    slots: list[Any] = [x.slot for x in results]
     digest = sha256(repr((call.tree, call.spelling, call.simulator, operands)).encode()).hexdigest()
     name = f"{call.function.__name__}-{digest[:32]}"
     _JOBS.setdefault(name, _Job(call, operands, sorted(range(len(slots)), key=slots.__getitem__)))
-    return name
+    return name, results
 
 
 def _execute(frame: ffi.Frame, device: Device | None, stream: int) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 from jax.extend.core import Primitive
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import ManualAxisType, Mesh, NamedSharding, PartitionSpec
 
@@ -45,8 +46,16 @@ def _lower(context: Any, *values: Any, call: Call, platform: str) -> Any:
         passed.append(source if order == operand.order else value)
         layouts.append(None if order == operand.order else operand.order)
     device = gpu(jax.local_devices(backend=platform)[0].local_hardware_id) if platform == "cuda" else call.simulator
+    name, buffers = handler.enrol(call, operands, device)
+    # XLA cancels a result's transpose against the caller's own, where for a result's layout it would make a copy.
+    stored = [x.update(shape=[x.shape[i] for i in y.axes]) for x, y in zip(context.avals_out, buffers, strict=True)]
     lower = jax.ffi.ffi_lowering(handler.TARGET, operand_layouts=layouts)
-    return lower(context, *passed, call=handler.enrol(call, operands, device))
+    returned = lower(context.replace(avals_out=stored), *passed, call=name)
+    return [_transposed(x, np.argsort(y.axes).tolist()) for x, y in zip(returned, buffers, strict=True)]
+
+
+def _transposed(value: Any, permutation: list[int]) -> Any:
+    return value if permutation == sorted(permutation) else stablehlo.transpose(value, permutation)
 
 
 def _untransposed(value: Any) -> tuple[Any, tuple[int, ...]]:
