@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch.distributed.tensor import DeviceMesh, DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
-from torch.nn.functional import gelu, silu
+from torch.nn.functional import conv1d, gelu, silu
 
 import warpsmith as ws
 from tests.integrations.tensors import as_tuple, assert_close, check_gradients, ends, normal
@@ -96,6 +96,27 @@ def experts_are_cut_across_their_width(mesh):
         return torch.cat([(silu(x[s] @ gate[g]) * (x[s] @ gate[g] * 2)) @ down[g] for g, s in enumerate(spans)])
 
     check(mesh, ours, reference, {(M, K): WHOLE, (2, K, 48): Shard(2), (2, 48, N): Shard(1)}, [Partial()])
+
+
+def convolutions_are_cut_across_images_and_channels(mesh):
+    def ours(x, w, bias, scale):
+        return ws.conv1d(x, w, bias, groups=x.shape[1] // w.shape[1], input_scale=scale)
+
+    def reference(x, w, bias, scale):
+        return conv1d(x * scale[:, None], w, bias, groups=x.shape[1] // w.shape[1])
+
+    for x, w, channels, expected, moves in (
+        (Shard(0), WHOLE, 16, Shard(0), 0),
+        (WHOLE, Shard(0), 16, Shard(1), 0),
+        (Shard(1), Shard(1), 16, Partial(), 0),
+        (Shard(2), Shard(0), 8, WHOLE, 2),  # pixels and groups are gathered
+    ):
+        arrays = {(3, 16, 6): x, (32, channels, 3): w, (32,): WHOLE, (16,): WHOLE}
+        check(mesh, ours, reference, arrays, [expected], moves)
+    shape, gradients = (32, 16, 3), (ws.conv_wgrad, torch.nn.grad.conv1d_weight)
+    ours, reference = (lambda x, dy, f=f: f(x, shape, dy) for f in gradients)
+    check(mesh, ours, reference, {(3, 16, 6): Shard(0), (3, 32, 4): Shard(0)}, [Partial()])
+    check(mesh, ours, reference, {(3, 16, 6): WHOLE, (3, 32, 4): Shard(1)}, [Shard(0)])
 
 
 def what_cannot_be_sharded_is_refused(mesh):

@@ -8,7 +8,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import warpsmith as ws
-from tests.integrations.tensors import as_tuple, ends, normal
+from tests.integrations.tensors import as_tuple, assert_same, ends, normal, recorded
 from tests.support import Gpu, Host, python
 
 M, N, K = 24, 32, 128
@@ -21,19 +21,6 @@ def fresh_dynamo():
 
 def frozen(device, *shape, **options):
     return normal(device, *shape, wants=False, **options)
-
-
-def assert_same(actual, expected):
-    assert type(actual) is type(expected)
-    if isinstance(expected, ws.ScaledOperand):
-        assert actual.traits == expected.traits
-        assert_same(list(actual.arrays().values()), list(expected.arrays().values()))
-    elif isinstance(expected, tuple | list):
-        for pair in zip(actual, expected, strict=True):
-            assert_same(*pair)
-    else:
-        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        assert torch.equal(*(x.detach().contiguous().view(-1).view(torch.uint8) for x in (actual, expected)))
 
 
 def calls(device):
@@ -127,20 +114,6 @@ def test_inductor_writes_in_place_and_passes_narrow_types(device):
     functions = [calls(device)[name] for name in ("out", "fp8", "quantised result", "4-bit weights")]
     compiled = torch.compile(lambda x: [function(x) for function in functions], fullgraph=True)
     assert_same(compiled(x := frozen(device, M, K)), [function(x) for function in functions])
-
-
-def recorded(function, *arguments):
-    """The calls of our operators that it makes."""
-    found = []
-
-    class Recording(torch.utils._python_dispatch.TorchDispatchMode):
-        def __torch_dispatch__(self, operator, types, arguments=(), keywords=None):
-            found.extend([(operator, arguments)] * (operator.namespace == "warpsmith"))
-            return operator(*arguments, **keywords or {})
-
-    with Recording():
-        function(*arguments)
-    return found
 
 
 @pytest.mark.slow

@@ -1,11 +1,10 @@
 import pytest
 import torch
 from torch.nn import functional
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import warpsmith as ws
-from tests.integrations.tensors import assert_close, check_gradients, ends, normal
+from tests.integrations.tensors import Recording, assert_close, check_gradients, ends, normal
 from tests.support import Host
 from warpsmith.parts.epilogue.derivatives import RULES
 from warpsmith.parts.epilogue.functions import ACTIVATIONS, FUNCTIONS
@@ -25,16 +24,6 @@ TORCH = {
 
 def in_torch(name):
     return TORCH.get(name) or getattr(functional, name, None) or getattr(torch, name)
-
-
-class Recording(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.calls = []
-
-    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        self.calls.append(function)
-        return function(*arguments, **keywords or {})
 
 
 @pytest.mark.parametrize("name", [pytest.param(x, marks=() if x == "gelu" else pytest.mark.slow) for x in ACTIVATIONS])
@@ -234,7 +223,7 @@ def test_all_arithmetic_is_ours_and_no_product_is_repeated():
     y = ws.matmul(x, w.T, bias=bias, activation="gelu")
     with Recording() as recording:
         torch.autograd.grad(y, (x, w, bias), y.detach())
-    names = [call.name() for call in recording.calls if not call.is_view]
+    names = [call.name() for call, *_ in recording.calls if not call.is_view]
     assert names.count("warpsmith::product") == 3
     assert set(names) <= {"warpsmith::product", "aten::new_empty", "aten::_to_copy"}
 

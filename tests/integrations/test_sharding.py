@@ -11,6 +11,7 @@ MORE = (
     "each_axis_can_be_cut",
     "sums_wait",
     "experts_are_cut_across_their_width",
+    "convolutions_are_cut_across_images_and_channels",
     "what_cannot_be_sharded_is_refused",
 )
 

@@ -16,7 +16,10 @@ from ...functions.recipes import Recipe, also_returning, as_text, from_text
 from ...parts.epilogue.derivatives import worth_keeping
 from . import ops
 from .backward import Backward, is_real, leaves_of
+from .conv_backward import ConvBackward
+from .convolutions import graph_of, settled, with_layout
 from .flat import arrays_by_label, flatten, tensors_in, unflatten
+from .matmul_backward import MatmulBackward
 
 
 def wanting(labels: Sequence[str], given: Sequence[Any]) -> list[str]:
@@ -36,6 +39,7 @@ def product(recipe: Recipe, given: tuple[Any, ...], options: Options) -> tuple[A
     count = len(recipe.graph.outputs)
     inputs, outs = given[:-count], given[-count:]
     labels, is_traced = wanting(recipe.labels, given), ops.are_needed(given)
+    recipe = with_layout(recipe, given, options) if is_traced else recipe
     if not labels:
         if is_traced:
             return tuple(ops.PRODUCT(outs, recipe=as_text(recipe), given=inputs, options=options))
@@ -46,25 +50,29 @@ def product(recipe: Recipe, given: tuple[Any, ...], options: Options) -> tuple[A
     outs = (None,) * len(recipe.graph.outputs)
     if is_traced:
         return tuple(ops.PRODUCT.tensors(recipe=as_text(recipe), given=inputs, options=options, out=outs)[:count])
-    backward, arrays = Backward(product, recipe, inputs, options, wanted), [_bare(inputs[slot]) for slot in wanted]
+    backward, arrays = _backward_of(recipe, inputs, options, wanted), [_bare(inputs[slot]) for slot in wanted]
     return tuple(_Untraced.apply(backward, inputs + outs, options, *arrays)[:count])
 
 
 def _called(recipe: Recipe, given: tuple[Any, ...], options: Options) -> tuple[Any, ...]:
-    returned = call(recipe, given, options)
+    returned = call(*settled(recipe, given, options))
     return returned if recipe.returns_all else (returned,)
+
+
+def _backward_of(recipe: Recipe, given: Sequence[Any], options: Options, wanted: tuple[int, ...]) -> Backward:
+    return (ConvBackward if recipe.geometry else MatmulBackward)(product, recipe, given, options, wanted)
 
 
 @lru_cache(maxsize=256)
 def _keeping(recipe: Recipe, wanted: tuple[int, ...]) -> Recipe:
-    return also_returning(recipe, worth_keeping(recipe.graph, leaves_of(recipe, wanted).values()))
+    return also_returning(recipe, worth_keeping(graph_of(recipe), leaves_of(recipe, wanted).values()))
 
 
 def _wanted(
     recipe: Recipe, given: Sequence[Any], outs: Sequence[Any], options: Options, labels: list[str]
 ) -> tuple[int, ...]:
     """The slots of the arrays that have those labels. Raises if one can have no gradient."""
-    graph, operands = recipe.graph, [_bare(x) for x in given[: 1 + recipe.products]]
+    graph, operands = graph_of(recipe), [_bare(x) for x in given[: 1 + recipe.products]]
     causes = {
         "with `out`; leave that out": any(out is not None for out in outs),
         "through a quantised or integer result": asks_for_no_real_type(options),
@@ -104,9 +112,7 @@ def _set_up(ctx: Any, inputs: tuple[Any, ...], output: list[torch.Tensor]) -> No
     named = ops.decoded(*inputs)
     recipe, given, options = from_text(named["recipe"]), named["given"], named["options"]
     labels = [label for label, x in arrays_by_label(recipe.labels, given).items() if x.requires_grad]
-    _remember(
-        ctx, Backward(product, recipe, given, options, _wanted(recipe, given, (), options, labels)), given, output
-    )
+    _remember(ctx, _backward_of(recipe, given, options, _wanted(recipe, given, (), options, labels)), given, output)
     ctx.places, ctx.has_sizes = list(accumulate((len(tensors_in(x)) for x in given), initial=0)), bool(inputs[2])
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ...formats import FORMATS, Format
+from ...functions.conv import CONVOLUTIONS
 from ...functions.requests import PRODUCTS, by_name
 from ...functions.traced import Traced
 from ...operators.blueprints import scaled_operand
@@ -18,7 +19,7 @@ from ...parts.epilogue.terms import Reduced, Term, Trace
 from . import eager, ops
 from .flat import flatten, unflatten
 
-_FUNCTIONS: dict[str, Any] = {function.__name__: function for function in (*PRODUCTS, *ops.OTHERS)}
+_FUNCTIONS: dict[str, Any] = {function.__name__: function for function in (*PRODUCTS, *CONVOLUTIONS, *ops.OTHERS)}
 
 
 def call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ...functions.conv import CONVOLUTIONS
 from ...functions.described import first_array
 from ...functions.grouped import grouped_matmul
 from ...functions.halves import halves
@@ -17,10 +18,10 @@ from ...functions.recipes import Recipe, as_text
 from ...functions.requests import PRODUCTS, requested
 from ...runtime.frameworks import BY_TYPE, NeedsIntegration
 from .. import hand_over
-from . import autograd, ops, sharding
+from . import autograd, convolutions, ops, sharding
 from .flat import arrays_by_label
 
-_CAST = "a", "b", "x", "gate", "up", "down"
+_CAST = "a", "b", "x", "gate", "up", "down", "input", "weight", "grad_output"
 _CASTABLE = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -30,15 +31,16 @@ def call(function: Callable[..., Any], named: dict[str, Any]) -> Any:
         return _plainly(function, named)
     if torch._C._is_tracing():
         raise RuntimeError("`torch.jit.trace` cannot record warpsmith's calls; use `torch.export` or `torch.compile`")
-    if function in PRODUCTS or function is moe:
+    is_product = function in PRODUCTS or function in CONVOLUTIONS
+    if is_product or function is moe:
         named = _autocast(named, first.device.type)
-    if function not in PRODUCTS:
+    if not is_product:
         return _other(function, named)
     if isinstance(gate := named.get("gate"), torch.Tensor) and named["up"] is None:
         # These share one gradient, where two slices would each make a whole one.
         halved = gate.split([half.shape[-1] for half in halves(gate)], -1)
         named = named | dict(zip(("gate", "up"), halved, strict=True))
-    recipe, given, options = requested(function, named)
+    recipe, given, options = (convolutions.requested if function in CONVOLUTIONS else requested)(function, named)
     _check(recipe.labels, given)
     if function is grouped_matmul and list in (type(named["a"]), type(named["b"])):
         results = _products(recipe, given, options)
@@ -84,7 +86,7 @@ def _plainly(function: Callable[..., Any], named: dict[str, Any]) -> Any:
 
 
 def _first_array(named: dict[str, Any]) -> Any:
-    first = next(iter(named.values()))
+    first = next(x for name, x in named.items() if name != "input_size")
     return None if type(first) is list and not first else first_array(first)
 
 

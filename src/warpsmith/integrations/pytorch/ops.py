@@ -18,6 +18,7 @@ from ...functions.quantize import quantize
 from ...functions.recipes import from_text
 from ...runtime.frameworks import is_fake
 from . import results
+from .convolutions import settled
 from .flat import flatten, tensors_in, unflatten
 
 _VERSION = 1
@@ -102,7 +103,7 @@ def _by_recipe(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     return each_result
 
 
-PRODUCT = Op("product", _by_recipe(call), _by_recipe(results.product))
+PRODUCT = Op("product", _by_recipe(lambda *request: call(*settled(*request))), _by_recipe(results.product))
 PRODUCTS = Op("products", _by_recipe(call_each), _by_recipe(results.products))
 OTHERS = {
     quantize: Op("quantize", quantize, results.quantize),

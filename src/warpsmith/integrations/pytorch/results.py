@@ -1,7 +1,7 @@
 """What each function would return, as uninitialised tensors. Sizes may be symbolic, and stay so."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import torch
@@ -24,6 +24,8 @@ from ...operators.scaled import ScaledOperand
 from ...operators.tables import in_one_group
 from ...runtime.frameworks import BY_TYPE
 from ...runtime.overlap import Argument
+from ...runtime.program import row_major
+from .convolutions import graph_of, settled, shapes_of
 from .flat import tensors_in
 
 Shape = tuple[Any, ...]
@@ -31,12 +33,13 @@ Shape = tuple[Any, ...]
 
 def product(recipe: Recipe, given: Sequence[Any], options: Options) -> tuple[Any, ...]:
     """One for each output. Those that are given stay."""
-    sizes = (size for x in tensors_in(given) for size in (*x.shape, *x.stride()))
+    sizes = chain(*options[4:], *((*x.shape, *x.stride()) for x in tensors_in(given)))
     if list not in map(type, given) and all(type(size) is int for size in sizes):
-        pose(recipe, placeholders(recipe.labels, given), options)  # or else the call itself raises
+        pose(*settled(recipe, placeholders(recipe.labels, given), options))  # or else the call itself raises
     graph, like = recipe.graph, first_array(given[0])
     default = offer_for({"a": _kind(given[0]), "b": _kind(given[1])}).out_dtypes[0]
-    outs, shapes = given[-len(graph.outputs) :], _shapes(recipe, given)
+    whole, order = accumulator(recipe, given, options)
+    outs, shapes = given[-len(graph.outputs) :], _shapes(recipe, given, whole)
     if options[0] is not None:
         kind = named_kind(options[0], "out_dtype")
     else:
@@ -46,7 +49,7 @@ def product(recipe: Recipe, given: Sequence[Any], options: Options) -> tuple[Any
     def fresh(i: int) -> Any:
         if graph.outputs[i].reduction:
             return _empty(like, reduced_shapes(shapes[i], *recipe.axes[i])[1], f64 if element is f64 else f32)
-        return _empty(like, shapes[i], element if i else kind)
+        return _empty(like, shapes[i], element if i else kind, order if order and shapes[i] == whole else ())
 
     return tuple(fresh(i) if out is None else out for i, out in enumerate(outs))
 
@@ -82,6 +85,16 @@ def shape_of(x: Any) -> Shape:
     return tuple(getattr(x, "shape", ()))
 
 
+def accumulator(recipe: Recipe, given: Sequence[Any], options: Options) -> tuple[Shape, tuple[int, ...]]:
+    """Its shape. Unless results of that shape are row-major, also the order of their axes, slowest first."""
+    if not (geometry := recipe.geometry):
+        return product_shape(given[0], given[1]), ()
+    shapes = shapes_of(recipe, given, options)
+    axes = [*range(len(shape := shapes.given_result(geometry.direction)))]
+    axes.append(axes.pop(-1 - len(shapes.windows)))
+    return shape, tuple(axes) if geometry.channels_last else ()
+
+
 def product_shape(a: Any, b: Any) -> Shape:
     left, right = shape_of(a), shape_of(b)
     if type(a) is Grouped:
@@ -94,10 +107,10 @@ def batch_shape(left: Shape, right: Shape) -> Shape:
     return tuple(other if one == 1 else one for one, other in pairs)[::-1]
 
 
-def _shapes(recipe: Recipe, given: Sequence[Any]) -> list[Shape]:
+def _shapes(recipe: Recipe, given: Sequence[Any], whole: Shape) -> list[Shape]:
     """Of each output, before any reduction."""
-    graph, whole = recipe.graph, product_shape(given[0], given[1])
-    if not graph.has_views:
+    graph = recipe.graph
+    if not graph_of(recipe).has_views:
         return [whole] * len(graph.outputs)
     whole, count = tuple(map(int, whole)), int(given[0].offsets.shape[0]) if type(given[0]) is Grouped else None
     inputs = {
@@ -114,7 +127,9 @@ def _kind(x: Any) -> Kind:
     return Format(dtype(x.dtype), 8) if type(x) is ScaledOperand else dtype(x.dtype)
 
 
-def _empty(like: Any, shape: Shape, kind: Kind) -> Any:
+def _empty(like: Any, shape: Shape, kind: Kind, order: tuple[int, ...] = ()) -> Any:
     if isinstance(kind, Format):
         return blueprint(kind, shape or (1,), like).allocator(like)(like)
+    if order:
+        return like.new_empty_strided(shape, row_major(shape, order), dtype=getattr(torch, kind.numpy_name))
     return like.new_empty(shape, dtype=getattr(torch, kind.numpy_name))

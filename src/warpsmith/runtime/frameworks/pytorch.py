@@ -109,4 +109,4 @@ class ShardedTorch(FakeTorch):
     """A DTensor. Its memory is that of its local part."""
 
     def device(self, x: Any) -> Device:
-        raise NeedsIntegration("only the matrix products take a DTensor; pass its `.to_local()`", "pytorch")
+        raise NeedsIntegration("only products and convolutions take a DTensor; pass its `.to_local()`", "pytorch")
