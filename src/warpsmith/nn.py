@@ -8,11 +8,23 @@ import torch
 
 from .formats import FORMATS
 from .integrations import pytorch  # noqa: F401 (it registers the operators, which an exported program needs)
-from .integrations.functions import matmul, quantize
+from .integrations.functions import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_transpose1d,
+    conv_transpose2d,
+    conv_transpose3d,
+    matmul,
+    quantize,
+)
 from .operators.blueprints import scaled_operand
 from .operators.scaled import ScaledOperand
 
-__all__ = ["Linear", "QuantizedLinear", "swap_linears"]
+__all__ = [
+    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d", "Linear", "QuantizedLinear",
+    "swap_convolutions", "swap_linears",
+]  # fmt: skip
 
 _LAYOUT = "warpsmith linear 1"
 """Of what a QuantizedLinear saves."""
@@ -104,6 +116,55 @@ class QuantizedLinear(torch.nn.Module):  # type: ignore[misc]
             super()._load_from_state_dict(state_dict, prefix, *others)
 
 
+class _Convolution(torch.nn.Module):  # type: ignore[misc]
+    def _conv_forward(self, input: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        convolve, padding = (conv1d, conv2d, conv3d)[weight.ndim - 3], self.padding
+        if self.padding_mode != "zeros":
+            input, padding = torch.nn.functional.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
+        return convolve(input, weight, bias, self.stride, padding, self.dilation, self.groups)
+
+
+class _Transposed(torch.nn.Module):  # type: ignore[misc]
+    def forward(self, input: torch.Tensor, output_size: list[int] | None = None) -> torch.Tensor:
+        rank, steps = len(self.kernel_size), (self.stride, self.padding)
+        extra = self._output_padding(input, output_size, *steps, self.kernel_size, rank, self.dilation)
+        convolve = (conv_transpose1d, conv_transpose2d, conv_transpose3d)[rank - 1]
+        return convolve(input, self.weight, self.bias, *steps, extra, self.groups, self.dilation)
+
+
+class Conv1d(_Convolution, torch.nn.Conv1d):  # type: ignore[misc]
+    """`torch.nn.Conv1d`, by `ws.conv1d`."""
+
+
+class Conv2d(_Convolution, torch.nn.Conv2d):  # type: ignore[misc]
+    """`torch.nn.Conv2d`, by `ws.conv2d`."""
+
+
+class Conv3d(_Convolution, torch.nn.Conv3d):  # type: ignore[misc]
+    """`torch.nn.Conv3d`, by `ws.conv3d`."""
+
+
+class ConvTranspose1d(_Transposed, torch.nn.ConvTranspose1d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose1d`, by `ws.conv_transpose1d`."""
+
+
+class ConvTranspose2d(_Transposed, torch.nn.ConvTranspose2d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose2d`, by `ws.conv_transpose2d`."""
+
+
+class ConvTranspose3d(_Transposed, torch.nn.ConvTranspose3d):  # type: ignore[misc]
+    """`torch.nn.ConvTranspose3d`, by `ws.conv_transpose3d`."""
+
+
+def swap_convolutions(model: torch.nn.Module, *, skip: Collection[str] = ()) -> torch.nn.Module:
+    """Make each of torch's convolutions in `model` the layer of that name here. The rest is as in `swap_linears`."""
+    ours = Conv1d, Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d
+    kinds = {kind: x for x in ours for kind in (getattr(torch.nn, x.__name__), x)}
+    for layer in _chosen(model, kinds, skip, "convolution of torch.nn").values():
+        layer.__class__ = kinds[type(layer)]
+    return model
+
+
 def swap_linears(
     model: torch.nn.Module, format: str | None = None, *, input_format: str | None = None, skip: Collection[str] = ()
 ) -> torch.nn.Module:
@@ -111,10 +172,8 @@ def swap_linears(
 
     `skip` has the names of layers to leave, in which `*` is anything. If it raises, the model is as it was.
     """
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}")
     _check_formats(format, input_format, needs_one=input_format is not None)
-    layers = _chosen(model, [skip] if isinstance(skip, str) else skip)
+    layers = _chosen(model, (torch.nn.Linear, Linear), skip, "torch.nn.Linear that is not yet quantised")
     if format is None:
         for layer in layers.values():
             layer.__class__ = Linear
@@ -137,15 +196,17 @@ def swap_linears(
     return model
 
 
-def _chosen(model: torch.nn.Module, skip: Collection[str]) -> dict[str, Any]:
+def _chosen(model: torch.nn.Module, kinds: Collection[type], skip: Collection[str], what: str) -> dict[str, Any]:
     """A subclass may compute anything, so it is left."""
-    modules = model.named_modules(remove_duplicate=False)
-    layers = {name: x for name, x in modules if type(x) in (torch.nn.Linear, Linear)}
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"`model` must be a torch.nn.Module, not {type(model).__name__}")
+    modules, skip = model.named_modules(remove_duplicate=False), [skip] if isinstance(skip, str) else skip
+    layers = {name: x for name, x in modules if type(x) in kinds}
     if not layers:
-        raise ValueError("`model` has no torch.nn.Linear, so nothing would change; pass one that is not yet quantised")
+        raise ValueError(f"`model` has no {what}, so nothing would change; pass one that has")
     for pattern in skip:
         if not any(fnmatchcase(name, pattern) for name in layers):
-            raise ValueError(f"`skip` has {pattern!r}, which names no linear layer; some are {list(layers)[:3]}")
+            raise ValueError(f"`skip` has {pattern!r}, which names no such layer; some are {list(layers)[:3]}")
     skipped = {x for name, x in layers.items() if any(fnmatchcase(name, pattern) for pattern in skip)}
     return {name: x for name, x in layers.items() if x not in skipped}
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import warpsmith as ws
-from tests.integrations.tensors import assert_close, normal
+from tests.integrations.tensors import assert_close, normal, recorded
 from tests.support import Host
 
 
@@ -30,6 +30,29 @@ def test_a_swapped_model_keeps_its_parameters_and_trains(device):
         one(given).square().sum().backward()
     for pair in zip(parameters, exact.parameters(), strict=True):
         assert_close(*(one.grad for one in pair), 2e-2)
+
+
+def test_swapped_convolutions_keep_their_parameters_and_train(device):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv1d(3, 4, 2, padding="same", padding_mode="reflect"), torch.nn.ConvTranspose1d(4, 2, 3, 2)
+    ours = torch.nn.Sequential(*layers).to("cuda" if device.is_gpu else "cpu", torch.float64)
+    exact, x = copy.deepcopy(ours), normal(device, 2, 3, 5, dtype=torch.float64, wants=False)
+    assert list(map(type, ws.nn.swap_convolutions(ours))) == [ws.nn.Conv1d, ws.nn.ConvTranspose1d]
+    for first, second in (ours, exact):
+        second(first(x), output_size=[12]).square().sum().backward()
+    for pair in zip(ours.parameters(), exact.parameters(), strict=True):
+        assert_close(*(one.grad for one in pair))
+
+
+@pytest.mark.parametrize("name", [x for x in ws.nn.__all__ if x.startswith("Conv")])
+def test_each_convolution_is_swapped_or_skipped(name):
+    layers = torch.nn.Sequential(*(getattr(torch.nn, name)(4, 6, 3, 2, 1, groups=2, device="meta") for _ in range(2)))
+    ours, theirs = ws.nn.swap_convolutions(layers, skip="1")
+    assert [type(ours), type(theirs)] == [getattr(ws.nn, name), getattr(torch.nn, name)]
+    x = torch.empty(2, 4, *[7] * int(name[-2]), device="meta")
+    assert len(recorded(ours, x)) == 1 and ours(x).shape == theirs(x).shape
+    with pytest.raises(ValueError, match="`model` has no convolution"):
+        ws.nn.swap_convolutions(torch.nn.ReLU())
 
 
 @pytest.mark.parametrize(
