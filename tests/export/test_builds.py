@@ -109,7 +109,7 @@ for layout in (torch.channels_last, torch.contiguous_format):
         assert torch.equal(ours, exact.round().bfloat16()) and ours.is_contiguous(memory_format=layout)
 assert operator("")(x[:0], w).shape == (0, 32, 5, 4)
 for kind, wrong, error in (
-    ("", (x[:, :8], w[:, :8]), "`input` has c = 8, and must have 16"),
+    ("", (x[:, :8], w), "`input` has c = 8, and must have 16"),
     ("", (x[..., :0], w), "`w` is 0"),
     ("dgrad_", (dy, w, 12, 7), "`grad_output` has p = 5, and must have 6"),
 ):

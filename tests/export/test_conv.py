@@ -17,7 +17,7 @@ from warpsmith.export import jobs, plans
 from warpsmith.operators import tuned
 from warpsmith.runtime.simulator import Simulator
 from warpsmith.tuning import shapes, store
-from warpsmith.tuning.workload import name_of
+from warpsmith.tuning.workload import matching, name_of
 
 slow = pytest.mark.slow
 INVALID = 1
@@ -78,6 +78,11 @@ def rig(device, shared_folder):
     return lambda name: rig_of(GpuRig if device.is_gpu else SimulatedRig, name, shared_folder)
 
 
+def arena_for(rig):
+    """On a GPU, a split of K keeps a tile for every SM."""
+    return Arena(1 << (26 if rig.is_gpu else 22))
+
+
 def convolved(rig, shape, n, image, /, layout=None, shift=0, **changes):
     """The status and the operator, after checking any result."""
     taps, is_transposed = (shape.t, shape.r, shape.s)[-shape.rank :], shape.conv_kind == "transposed"
@@ -87,7 +92,7 @@ def convolved(rig, shape, n, image, /, layout=None, shift=0, **changes):
         axes = zip(image, taps, *map(case.each, ("stride", "padding", "dilation")), strict=True)
         whole = (int(shape.output_padding) + (x - 1) * s + (t - 1) * d + 1 - 2 * p for x, t, s, p, d in axes)
         case, direction = case._replace(channels=shape.k, features=shape.c, image=tuple(whole)), "dgrad"
-    arena, layout, element = Arena(), layout or shape.layout, dtypes.dtype(shape.dtype).numpy
+    arena, layout, element = arena_for(rig), layout or shape.layout, dtypes.dtype(shape.dtype).numpy
     a, b = case.operands(direction, element, layout)
     expected, example = case.expected(direction, a, b), shape.workload(Simulator())
     given = {example.read[0].label: a, example.read[1].label: b}
@@ -133,9 +138,12 @@ def test_a_winner_runs_for_its_own_sizes_and_a_packed_image_is_not_copied(rig):
     usual, shape = rig("usual"), shape_of(FORWARD)
     assert convolved(usual, shape, 2, (6, 5)) == (0, slowest(shape))
     launched = getattr(usual, "launched", [])
-    for n, image in ((1, (6, 5)), (3, (1, 9))):
+    for n, h, w in ((1, 6, 5), (3, 1, 9)):
         launched.clear()
-        assert convolved(usual, shape, n, image)[1] != slowest(shape) and len(launched) == (not usual.is_gpu)
+        name, workload = convolved(usual, shape, n, (h, w))[1], replace(shape, n=n, h=h, w=w).workload(Simulator())
+        operator = matching(workload.operators(every=False), None)[name]
+        assert name != slowest(shape)
+        assert usual.is_gpu or len(launched) == len(operator.programs(workload.problem, workload.device))
 
 
 @needs_nvcc
@@ -170,7 +178,7 @@ def test_the_least_image_is_the_least_that_python_takes(row, least):
 @slow
 @pytest.mark.parametrize(("n", "w", "layout"), [(2, 6, "last"), (1, 9, "apart")])
 def test_a_prologue_and_an_epilogue_with_a_reduction(rig, n, w, layout):
-    case, arena = Case(n, 16, 16, (2 * w + 1,), (3,), 2), Arena()
+    case, arena = Case(n, 16, 16, (2 * w + 1,), (3,), 2), arena_for(rig("fused"))
     x, weight = case.operands("dgrad", layout=layout)
     scale, skip = integers(16, dtype=bf16, seed=2), stored(integers(*case.shapes[0], dtype=f32, seed=3), layout)
     given = {"input": x, "weight": weight, "input_scale": scale, "skip": skip, "d": skip, "sums": np.ones(16, f32)}

@@ -95,7 +95,10 @@ def generate(
         nvrtc.require(target.arch)
 
     with progress_bar() as bar:
-        library = Library(work, chosen, stage(bar, "writing source"))
+        try:
+            library = Library(work, chosen, stage(bar, "writing source"))
+        except ValueError as error:  # what suits a shape's own strides may not suit every call's
+            options.fail(options.as_options(error))
         files = library.sources(with_torch="torch" in _words(emit))
         with _blaming("--output_dir"):
             changes = folder.changes(output_dir, files | dict.fromkeys(library.compilations(compiled)))

@@ -68,9 +68,10 @@ def _definition(function: Function) -> str:
 
     body = [f"{symbol}_arguments p = {{}};", f"Call call({given[0].name});"]
     body += [f"int64_t implied[{len(implied)}] = {{}};"] * bool(implied)
-    body += (call(f"p.{x.name} = call.take", [f'"{x.name}"', x.name, *layout(x)], ";") for x in given)
     body += (f"call.imply(&p.{name}, {name});" for name in unseen)
-    body += (f"call.imply(&{local}, {extent});" for extent, local in implied.items())
+    body += (f"call.imply(&{local}, {extent});" for extent, local in implied.items() if extent.isdigit())
+    body += (call(f"p.{x.name} = call.take", [f'"{x.name}"', x.name, *layout(x)], ";") for x in given)
+    body += (f"call.imply(&{local}, {extent});" for extent, local in implied.items() if not extent.isdigit())
     body += (f"p.{name} = {name};" for name in numbers)
     for x in made:
         last = ["true", " || ".join(f"has_channels_last({each.name})" for each in given[:2])] * x.is_image

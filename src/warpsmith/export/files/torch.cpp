@@ -50,7 +50,7 @@ class Call {
       const int64_t extent = tensor.size(i);
       if (known_.insert({axis.size, {name, axis.name}}).second || (axis.is_batch() && *axis.size == 1)) *axis.size = extent;
       TORCH_CHECK_VALUE(extent == *axis.size || (axis.is_batch() && extent == 1),
-                        "`", name, "` has ", axis.name, " = ", extent, ", where the others have ", *axis.size);
+                        "`", name, "` has ", axis.name, " = ", extent, ", and must have ", *axis.size);
       TORCH_CHECK_VALUE(axis.stride || tensor.is_contiguous(), "`", name, "` must be contiguous");
       if (axis.stride) *axis.stride = extent == 1 ? 0 : tensor.stride(i);
     }
@@ -58,11 +58,10 @@ class Call {
   }
 
   // For an extent that is fixed, or follows from the others.
-  void imply(int64_t* size, int64_t extent) const {
-    if (const auto seen = known_.find(size); seen != known_.end()) {
-      const auto [name, axis] = seen->second;
-      TORCH_CHECK_VALUE(*size == extent, "`", name, "` has ", axis, " = ", *size, ", and must have ", extent);
-    }
+  void imply(int64_t* size, int64_t extent) {
+    const auto [seen, is_new] = known_.insert({size, {}});
+    const auto [name, axis] = seen->second;
+    TORCH_CHECK_VALUE(is_new || *size == extent, "`", name, "` has ", axis, " = ", *size, ", and must have ", extent);
     TORCH_CHECK_VALUE(extent >= 0, "the image is too small, and would make an extent of ", extent);
     *size = extent;
   }
