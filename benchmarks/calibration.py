@@ -3,37 +3,67 @@
 import argparse
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from warpsmith.operators import cost, menu, quantized_cost, selection
+from warpsmith.operators import conv_cost, cost, quantized_cost, selection
+from warpsmith.operators.geometry import DIRECTIONS
+from warpsmith.operators.implicit import WgmmaConv
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.simulator import settings
 
+from .conv import Layer, random_convolutions
 from .shapes import random_layers, random_shapes
-from .trials import DENSE, posed, trial
+from .trials import DENSE, posed, posed_layer, trial
+
+CONVOLUTIONS = "conv"
+"""In place of two formats. A shape is then a direction and a `Layer`."""
 
 
-def measure(shapes, formats):
-    card, rows = gpu(0), []
+def problem_of(shape, formats, device):
+    if formats == CONVOLUTIONS:
+        return posed_layer(shape[0], Layer(*shape[1:]), device).problem
+    return posed(*shape, device, formats).problem
+
+
+def model_of(formats):
+    return conv_cost if formats == CONVOLUTIONS else cost if tuple(formats) == DENSE else quantized_cost
+
+
+def measure(count, formats):
+    card, model, rows = gpu(0), model_of(formats), []
+    if model is conv_cost:
+        shapes = [(direction, *layer) for layer in random_convolutions(count // 3) for direction in DIRECTIONS]
+    else:
+        shapes = (random_shapes if model is cost else random_layers)(count)
     for shape in shapes:
-        seconds = trial(*shape, formats, margin=1.35 if formats == DENSE else 2)
-        rows.append({"shape": shape, "seconds": {x.design.choice.name: time for x, time in seconds.items()}})
+        seconds = trial(problem_of(shape, formats, card), margin=1.35 if model is cost else 2)
+        rows.append({"shape": shape, "seconds": {x.metadata.operator_name: time for x, time in seconds.items()}})
     return {"card": card.name, "sms": card.sms, "bandwidth": card.bandwidth, "formats": formats, "rows": rows}
 
 
+class Sample(NamedTuple):
+    arguments: tuple
+    """Of the model's `seconds`."""
+    seconds: float
+    is_on_the_menu: bool
+
+
 def samples(results):
-    """For each shape, the arguments of the model's `seconds` and the measured time, by configuration."""
+    """For each shape, one for each configuration."""
+    device = settings.get()
     for result in results:
         card = cost.Card(result["sms"], result["bandwidth"])
         for row in result["rows"]:
-            problem, _, device, _ = posed(*row["shape"], settings.get(), result["formats"])
-            choices = {x.design.choice.name: x for x in selection.ranked(problem, device, every=True)}
-            yield {
-                name: ((x.design.choice.config, x.work(problem), card), row["seconds"][name])
-                for name, x in choices.items()
-                if name in row["seconds"]
-            }
+            problem, timed = problem_of(row["shape"], result["formats"], device), []
+            usual = {x.metadata.operator_name for x in selection.ranked(problem, device)}
+            for x in selection.ranked(problem, device, every=True):
+                if (name := x.metadata.operator_name) in row["seconds"]:
+                    gemm, own = (x.design.gemm, x.as_gemm(problem)) if isinstance(x, WgmmaConv) else (x, problem)
+                    arguments = gemm.design.choice.config, gemm.work(own), card
+                    timed.append(Sample(arguments, row["seconds"][name], name in usual))
+            yield timed
 
 
 def fit(shapes, model):
@@ -41,8 +71,8 @@ def fit(shapes, model):
     from scipy.optimize import least_squares
 
     shape = np.array([i for i, timed in enumerate(shapes) for _ in timed])
-    arguments, seconds = zip(*(sample for timed in shapes for sample in timed.values()), strict=True)
-    weight = (np.array([min(time for _, time in timed.values()) for timed in shapes])[shape] / seconds) ** 3
+    arguments, seconds, _ = zip(*(sample for timed in shapes for sample in timed), strict=True)
+    weight = (np.array([min(x.seconds for x in timed) for timed in shapes])[shape] / seconds) ** 3
     start = np.log(model.RATES)
 
     def residuals(logs):
@@ -58,10 +88,10 @@ def fit(shapes, model):
 
 def gap(shapes, model, rates):
     """How much longer the model's choice from the menu takes than the best of all, as a geometric mean."""
-    further, logs = {choice.name for choice in menu.FURTHER} if model is cost else set(), []
+    logs = []
     for timed in shapes:
-        _, time = min((timed[name] for name in set(timed) - further), key=lambda x: model.seconds(*x[0], rates))
-        logs.append(np.log(time / min(time for _, time in timed.values())))
+        chosen = min(timed, key=lambda x: (not x.is_on_the_menu, model.seconds(*x.arguments, rates)))
+        logs.append(np.log(chosen.seconds / min(x.seconds for x in timed)))
     return np.expm1(np.mean(logs))
 
 
@@ -71,16 +101,16 @@ def main():
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--shapes", type=int, default=200, help="how many random ones to measure")
     parser.add_argument("--formats", nargs=2, default=DENSE, metavar=("A", "B"), help="bf16, or those of ws.quantize")
+    parser.add_argument("--convolutions", dest="formats", action="store_const", const=CONVOLUTIONS, help="in bf16")
     arguments = parser.parse_args()
     if arguments.step == "measure":
-        formats = tuple(arguments.formats)
         with arguments.files[0].open("x") as file:
-            json.dump(measure((random_shapes if formats == DENSE else random_layers)(arguments.shapes), formats), file)
+            json.dump(measure(arguments.shapes, arguments.formats), file)
         return
     results = [json.loads(path.read_text()) for path in arguments.files]
-    if len(kinds := {tuple(result["formats"]) == DENSE for result in results}) > 1:
-        parser.error("dense and quantised products have a model each; fit their files apart")
-    shapes, model = list(samples(results)), cost if kinds.pop() else quantized_cost
+    if len(models := {model_of(result["formats"]) for result in results}) > 1:
+        parser.error("dense products, quantised ones and convolutions have a model each; fit their files apart")
+    shapes, model = list(samples(results)), models.pop()
     rates = fit(shapes, model)
     for name, rate in rates._asdict().items():
         print(f"{name}: float = {float(f'{rate:.3g}')}")

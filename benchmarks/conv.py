@@ -88,9 +88,9 @@ def bias_relu(layer):
     )
 
 
-def random_layers(count):
+def random_convolutions(count):
     """Of 5 to 150 GFLOP, as in classifiers, detectors and U-Nets."""
-    random, layers = Random(0), []
+    random, layers = Random(), []
     while len(layers) < count:
         channels = random.choice([32, 64, 64, 96, 128, 128, 192, 256, 320, 512, 640, 1024])
         features = random.choice([channels, channels, channels * 2, max(channels // 2, 32)])

@@ -48,7 +48,7 @@ class Work(NamedTuple):
     """Of A's elements and of B's, in bytes."""
     out_itemsize: float
     """Of all that the epilogue stores for one element."""
-    store: Literal["tma", "columns", "rows", "lines", "direct"]
+    store: Literal["tma", "columns", "rows", "direct"]
     ragged: tuple[bool, bool] = (False, False)
     """Whether groups lie along M, and along N. A tile's spare rows are then the next group's, and not zeros."""
     copied: tuple[bool, bool] = (False, False)
@@ -59,6 +59,8 @@ class Work(NamedTuple):
     """The most bytes of a line that TMA can move at once."""
     walked: tuple[bool, bool] = (False, False)
     """Whether A and B come in im2col mode."""
+    is_unfolded: bool = False
+    """Whether the output is."""
 
 
 class Rates(NamedTuple):
@@ -88,17 +90,11 @@ class Rates(NamedTuple):
     """What a fill keeps the loads behind it from memory."""
     copy: float = 3.5
     """For one that comes by cp.async. It is from timings of gathers, which the random sizes lack."""
-    pixel: float = 1.1
-    """For one that comes in im2col mode."""
 
     # The memory system.
     latency: float = 990.0
     """Of a load, which the stages in flight must cover."""
     l2_of_all: float = 12300.0
-    l2_unshared: float = 6500.0
-    """For a convolution's patches, which few SMs want at once. L2 answers several requests for a line together."""
-    coalescing: float = 0.5
-    """The power of a line's readers by which that rate grows."""
     straddling: float = 0.391
     """The further traffic of rows that are not whole lines."""
     contention: float = 0.252
@@ -111,8 +107,6 @@ class Rates(NamedTuple):
     tma_store: float = 64.5
     row_store: float = 14.0
     """From timings of unaligned outputs, which the random sizes lack."""
-    line_store: float = 40.0
-    """Of a convolution's result that no tensor map describes."""
     direct_store: float = 27.0
     exposed: float = 0.4
     """The share of an epilogue that ping-pong does not hide."""
@@ -144,7 +138,7 @@ def most_planes(steps: int) -> int:
 
 def planes(config: WgmmaConfig, work: Work, sms: int) -> int:
     """The ranges of K in a parallel split: as many as fill the card."""
-    down, across = _patches(config, work)
+    down, across = patches_over(config, work)
     room = sms // config.cluster.size // maximum(down * across * work.batches, 1)
     steps = ceil_div(work.k, config.tile[2])
     return maximum(minimum(room, steps // MIN_STEPS, most_planes(steps)), 1)
@@ -157,7 +151,7 @@ def seconds(
     if work.m * work.n * work.batches == 0:
         return 0.0
     (tile_m, tile_n, tile_k), cluster, scheduler = config.tile, config.cluster, config.scheduler
-    (down, across), steps = _patches(config, work), ceil_div(maximum(ceil_div(work.k, tile_k), 1), cluster.k)
+    (down, across), steps = patches_over(config, work), ceil_div(maximum(ceil_div(work.k, tile_k), 1), cluster.k)
     patches, outputs = down * across * work.batches, work.m * work.n * work.batches
     per_k = (
         work.m * work.itemsizes[0] * work.distinct[0] + work.n * work.products * work.itemsizes[1] * work.distinct[1]
@@ -202,7 +196,7 @@ def seconds(
     return (fixed + slowest(busy, moved / card.bandwidth / _EFFICIENCY, sharpness=5)) / 1e9
 
 
-def _patches(config: WgmmaConfig, work: Work) -> tuple[int, int]:
+def patches_over(config: WgmmaConfig, work: Work) -> tuple[int, int]:
     rows, columns = config.tile[0] * config.cluster.m, config.columns(work.products) * config.cluster.n
     return ceil_div(work.m, rows), ceil_div(work.n, columns)
 
@@ -215,7 +209,6 @@ def _epilogue(config: WgmmaConfig, work: Work, rates: Rates) -> float:
     )
     # A narrow fragment's unaligned rows fill few whole sectors.
     rate = {"tma": rates.tma_store, "rows": rates.row_store * (width / 64) ** 0.7, "direct": rates.direct_store}
-    rate["lines"] = rates.line_store
     fragments, storing = config.rows // 64 * columns // width, work.out_itemsize * tile_m * columns / rate[store]
     gathering = rates.handover + others * 4 * tile_m * tile_n / rates.mailbox if others else 0
     return float(fragments * rates.fragment + storing + gathering)
@@ -230,7 +223,7 @@ class Step:
     def __init__(self, config: WgmmaConfig, work: Work, card: Card, rates: Rates, count: int) -> None:
         """`count` is how many there are, in all blocks."""
         (tile_m, tile_n, tile_k), cluster, precision = config.tile, config.cluster, config.precision
-        (down, across), n, (a_size, b_size) = _patches(config, work), work.n * work.products, work.itemsizes
+        (down, across), n, (a_size, b_size) = patches_over(config, work), work.n * work.products, work.itemsizes
         self.card, self.rates = card, rates
         depth = tile_k * (precision.operand.itemsize if precision.operand else a_size) * len(precision.products)
         self.multiplying = tile_m * tile_n * depth / 2 / rates.macs
@@ -243,7 +236,7 @@ class Step:
         shares = work.m / (down * cluster.m * tile_m), n / (across * cluster.n * tile_n)
         self.useful = prod(1.0 if is_ragged else share for share, is_ragged in zip(shares, work.ragged, strict=True))
 
-        inside = at_an_edge = self.fetched = self.unshared = self.fresh = self.stalled = 0.0
+        inside = at_an_edge = self.fetched = self.fresh = self.stalled = 0.0
         sides = (tile_m, work.m, down * cluster.m, cluster.n, across), (tile_n, n, across * cluster.n, cluster.m, down)
         for i, (rows, extent, tiles, sharers, readers) in enumerate(sides):
             mode, size, sharers = work.modes[i], work.itemsizes[i], 1 if work.copied[i] else sharers
@@ -253,15 +246,12 @@ class Step:
             # MN-major rows that do not fill a line make narrow strips, and TMA moves a strip's row at a time.
             strips = _LINE // (work.strips[i] if mode == 1 else gcd(int(rows * size), work.strips[i]))
             row = strips * (rates.row + rates.second_line * (1 - aligned / _LINE) + rates.odd_sector * (aligned < 32))
-            row = rates.copy if work.copied[i] else strips * rates.pixel if work.walked[i] else row
+            row = rates.copy if work.copied[i] else row
             inside += minimum(rows, reach) / sharers * row * lines
             at_an_edge += (maximum(own - outside, 0) * row + minimum(outside, own) * rates.fill) * lines
             at_an_edge += (sharers > 1) * outside / tiles * rates.multicast_fill * lines
             self.stalled += outside / tiles / sharers * rates.stalling_fill * lines
             self.fetched += minimum(rows, reach) / sharers * lines * _LINE * (1 + rates.straddling * (aligned < _LINE))
-            if work.walked[i]:  # in a filter's gradient, each tap's tile wants the same pixels
-                wanting = readers * (minimum(tiles, 1 / work.distinct[i]) if mode == 0 else 1)
-                self.unshared += minimum(rows, reach) / sharers * lines * _LINE / wanting**rates.coalescing
             self.fresh += (
                 extent
                 * work.k
@@ -282,7 +272,6 @@ class Step:
         crowd = busy_sms + rates.pairing * (sms - busy_sms) * (2 * busy_sms > sms)
         from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / _EFFICIENCY + self.stalled
         computing = self.multiplying * (1 + rates.missing * missed) + throttled + self.converting
-        from_l2 = maximum(from_l2, self.unshared * busy_sms / rates.l2_unshared)
         return slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
 
 

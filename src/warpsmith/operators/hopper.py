@@ -18,7 +18,7 @@ from ..parts import ParallelSplitKScheduler, PromotingMainloop, SplitKScheduler
 from ..parts.conversion import written_terms
 from ..parts.precision import F32, F64, HALF, TF32
 from ..runtime.program import Array
-from . import cost, grouped_menu, menu, quantized_cost, quantized_menu
+from . import conv_cost, cost, grouped_menu, menu, quantized_cost, quantized_menu
 from .arguments import GemmArguments
 from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .forms import Form
@@ -136,15 +136,15 @@ class WgmmaGemm(BuiltinGemm):
             store = "columns"
         is_scattered = any(x.label in problem.indices for x in problem.outputs.values())
         store = "direct" if problem.out_format or is_scattered else store
-        if any(x.label in problem.unfoldings for x in problem.outputs.values()):
-            store = "lines" if store in ("tma", "columns") else "direct"
+        is_unfolded = any(x.label in problem.unfoldings for x in problem.outputs.values())
+        store = "direct" if is_unfolded and store == "rows" else store
         ragged = problem.ragged == "m", problem.ragged == "n"
         copied = (bool(problem.members) or x.label in problem.indices for x in (problem.a, problem.b))
         unfoldings = [problem.unfoldings.get(x.label) for x in (problem.a, problem.b)]
         distinct = tuple(x.distinct if x else 1.0 for x in unfoldings)
         strips = tuple(x.strip * x.dtype.itemsize if x and x.strip else LINE for x in unfoldings)
         walked = tuple(bool(x and "n" in x.axes and not x.plain()) for x in unfoldings)
-        traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips, walked
+        traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips, walked, is_unfolded
         for m, n, k, batches in problem.likely_sizes:
             yield cost.Work(m * lefts, n, k, batches, len(problem.weights), *traits)  # type: ignore[arg-type]
 
@@ -154,8 +154,9 @@ class WgmmaGemm(BuiltinGemm):
         return not (config.converts or config.mainloop.CONVERTS_A or config.precision.widens)
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
-        model = quantized_cost if self.design.form.is_quantized else cost
-        each: list[float] = [model.seconds(self.design.choice.config, work, card) for work in self._works(problem)]
+        works = self._works(problem)
+        model = quantized_cost if self.design.form.is_quantized else conv_cost if any(works[0].walked) else cost
+        each: list[float] = [model.seconds(self.design.choice.config, work, card) for work in works]
         return sum(each) / len(each)
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int) -> GemmLaunches:

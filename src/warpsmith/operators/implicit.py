@@ -54,22 +54,22 @@ class ImplicitConv(BuiltinConv):
         """From a GEMM's design: the kernel and the traits, for `described`."""
 
     def objection(self, problem: ConvProblem) -> str | None:
-        return self.design.gemm.objection(self._gemm(problem))
+        return self.design.gemm.objection(self.as_gemm(problem))
 
-    def _gemm(self, problem: ConvProblem) -> GemmProblem:
+    def as_gemm(self, problem: ConvProblem) -> GemmProblem:
         return lowered(problem, by_tma=False)
 
     def _seconds(self, problem: ConvProblem, card: cost.Card) -> float:
-        return self.design.gemm._seconds(self._gemm(problem), card)
+        return self.design.gemm._seconds(self.as_gemm(problem), card)
 
     def _launches(self, problem: ConvProblem, card: Arch, sms: int) -> Launches:
-        return self.design.gemm._launches(self._gemm(problem), card, sms)
+        return self.design.gemm._launches(self.as_gemm(problem), card, sms)
 
     def _bands(self, problem: ConvProblem, card: Arch, sms: int) -> list[bands.Band]:
-        return self.design.gemm._bands(self._gemm(problem), card, sms)
+        return self.design.gemm._bands(self.as_gemm(problem), card, sms)
 
     def _simulated_seconds(self, problem: ConvProblem) -> float:
-        return self.design.gemm._simulated_seconds(self._gemm(problem))
+        return self.design.gemm._simulated_seconds(self.as_gemm(problem))
 
 
 class WgmmaConv(ImplicitConv):
@@ -102,12 +102,12 @@ class WgmmaConv(ImplicitConv):
                 f"it is for filters {self._taps} wide, with a stride of 1, little dilation, no prologue and no narrow "
                 f"groups; this is {problem.shapes.filter} with {stride=} and {dilation=}"
             )
-        gemm = self._gemm(problem)
+        gemm = self.as_gemm(problem)
         if gemm.remembered("beyond TMA", lambda: is_beyond_tma(gemm)):
             return f"a filter of {size} with {stride=}, {padding=} and {dilation=} is beyond TMA's im2col mode"
         return super().objection(problem)
 
-    def _gemm(self, problem: ConvProblem) -> GemmProblem:
+    def as_gemm(self, problem: ConvProblem) -> GemmProblem:
         return (self._taps and lowered_with_halo(problem, self._taps)) or lowered(problem, by_tma=True)
 
     @property
