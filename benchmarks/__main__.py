@@ -47,6 +47,7 @@ def environment():
         "versions": {
             "torch": torch.__version__,
             "cuBLAS": next(cublas, "unknown"),
+            "cuDNN": str(torch.backends.cudnn.version()),
             "NVRTC": ".".join(map(str, nvrtc.version())),
             "driver for CUDA": ".".join(map(str, driver.version())),
         },

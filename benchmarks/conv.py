@@ -103,12 +103,13 @@ def random_convolutions(count):
     return layers
 
 
+FIRST_LAYER = Layer(128, 3, 224, 64, 7, 2)
 DENSE = [
     Layer(128, 64, 56, 64, 3, 1),
     Layer(128, 256, 14, 256, 3, 1),
     Layer(128, 128, 56, 128, 3, 2),
     Layer(128, 256, 56, 64, 1, 1),
-    Layer(128, 3, 224, 64, 7, 2),
+    FIRST_LAYER,
     Layer(8, 512, 64, 512, 3, 1),
 ]
 DEPTHWISE = [

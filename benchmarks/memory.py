@@ -7,6 +7,7 @@ import torch
 import warpsmith as ws
 
 from .case import normal
+from .conv import FIRST_LAYER
 from .report import ALIGNED
 from .suites import SUITES
 
@@ -44,6 +45,12 @@ def layer(case):
     return peak(ws.moe, x, experts, weights, joined.mT, None, down.mT, out=torch.empty_like(x))
 
 
+def convolution(case):
+    """Besides its result."""
+    inputs = case.inputs()
+    return peak(case.ours, *inputs) - case.ours(*inputs).nbytes
+
+
 def measure():
     aligned = [case for name in ALIGNED for case in SUITES[name]]
     for label, cases in (("aligned", aligned), ("random", SUITES["random"])):
@@ -51,5 +58,10 @@ def measure():
     yield {"case": "32768 x 32768 x 512, with a column sum", "extra_mib": column_sum(32768, 32768, 512) / _MIB}
     for case in SUITES["unaligned"]:
         yield {"case": f"{case.label}, besides repacked operands", "extra_mib": extra(case) / _MIB}
+    for name in ("conv", "conv-dgrad", "conv-wgrad"):
+        extras = {case.label: convolution(case) / _MIB for case in SUITES[name]}
+        first_layer = extras.pop(str(FIRST_LAYER))
+        yield {"case": f"{name}, the worst of {len(extras)} layers", "extra_mib": max(extras.values())}
+        yield {"case": f"{name}, {FIRST_LAYER}, with any repacked input", "extra_mib": first_layer}
     for case in SUITES["moe"]:
         yield {"case": f"moe, {case.label}", "extra_mib": layer(case) / _MIB}

@@ -7,7 +7,7 @@ from torch.nn.functional import silu
 
 import warpsmith as ws
 
-from . import export, grouped, llama, precisions, quantize, quantized, training, tutorial
+from . import conv, export, grouped, llama, precisions, quantize, quantized, training, tutorial
 from .case import Case, normal
 from .shapes import random_shapes
 from .trials import fastest
@@ -94,6 +94,7 @@ SUITES = {
     "decode": gemms(*((m, n, k) for n, k in WEIGHTS for m in (1, 16, 64, 128))),
     **quantized.SUITES,
     **grouped.SUITES,
+    **conv.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,

@@ -134,9 +134,9 @@ def _add_rows(stencil: Stencil, grid: Grid, sums: list[Variable], plane: Tensor)
             gathered.store((thread_index() * vector + i * width, tap), values.chunk(i, width))
         sync_block()
         for item in loop(thread_index(), band.value * len(own), THREADS):
-            tap, channel = divmod(item, band)
+            which, channel = divmod(item, band)
             total = variable(0, element)
             for row in loop(0, grid.rows):
-                total += gathered[row * band.value + channel, tap]
+                total += gathered[row * band.value + channel, which]
             channel = grid.first_channel + channel
-            plane.store((first + tap, channel), total, where=channel < plane.shape[1])
+            plane.store((first + which, channel), total, where=channel < plane.shape[1])

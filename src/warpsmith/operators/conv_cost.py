@@ -66,9 +66,9 @@ class _Step(cost.Step):
                 continue
             loaded = config.loaded_rows[i] * config.tile[2] * work.itemsizes[i] / sharers
             self.walking += loaded / work.strips[i] * own.pixel
-            if work.modes[i] == 0:  # in a filter's gradient, each tap's tile wants the same pixels
-                readers *= minimum(ceil_div(extent, config.tile[i]), 1 / work.distinct[i])
-            self.unshared += loaded / readers**own.coalescing / own.l2_of_patches
+            # In a filter's gradient, each tap's tile wants the same pixels.
+            taps = minimum(ceil_div(extent, config.tile[i]), 1 / work.distinct[i]) if work.modes[i] == 0 else 1
+            self.unshared += loaded / (readers * taps) ** own.coalescing / own.l2_of_patches
 
     def time(self, busy_sms: float, missed: float = 0.0) -> float:
         return cost.slowest(super().time(busy_sms, missed), self.walking, self.unshared * busy_sms, sharpness=4)

@@ -99,8 +99,8 @@ class WgmmaConv(ImplicitConv):
         size, stride, dilation, padding, _ = zip(*problem.windows, strict=True)
         if self._taps and not lowered_with_halo(problem, self._taps):
             return (
-                f"it is for filters {self._taps} wide, with a stride of 1, little dilation, no prologue and no narrow "
-                f"groups; this is {problem.shapes.filter} with {stride=} and {dilation=}"
+                f"it is for filters {self._taps} wide, with a stride of 1, little dilation, no prologue and enough "
+                f"channels; this is {problem.shapes.filter} with {stride=} and {dilation=}"
             )
         gemm = self.as_gemm(problem)
         if gemm.remembered("beyond TMA", lambda: is_beyond_tma(gemm)):

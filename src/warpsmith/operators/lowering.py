@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import gcd, lcm, prod
+from typing import Any
 
 from ..dtypes import f32
 from ..lang import ceil_div, tma
@@ -30,6 +31,10 @@ _WIDE = 64
 _MASK = "is real"
 
 
+class _UnfollowedAxis(ValueError):
+    pass
+
+
 def lowered(problem: ConvProblem, by_tma: bool) -> GemmProblem:
     """For the wgmma kernel, or else for the general one."""
     return problem.remembered(("lowered", by_tma), lambda: _Lowering(problem, by_tma).gemm())
@@ -42,8 +47,13 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
         lowering = _Lowering(problem, by_tma=True)
         least = max(_STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
         is_wide = lowering.strip * lowering.size >= least and lowering.channels > 0
-        gemm = lowering.gemm() if is_wide and lowering.nest.share_pixels(lowering.strip, taps) else None
-        return None if gemm and gemm.has_prologue else gemm
+        if not (is_wide and lowering.nest.share_pixels(lowering.strip, taps)):
+            return None
+        try:
+            gemm = lowering.gemm()
+        except _UnfollowedAxis:
+            return None
+        return None if gemm.has_prologue else gemm
 
     return problem.remembered(("halo", taps), lower)
 
@@ -53,7 +63,7 @@ def is_beyond_tma(problem: GemmProblem) -> bool:
     patches = (problem.unfoldings.get(x.label) for x in (problem.a, problem.b))
     for x in (x for x in patches if x and "n" in x.axes and not x.plain()):
         digits, spatial = {digit.name: digit for mode in x.modes for digit in mode}, [a for a in SPATIAL if a in x.axes]
-        walk = [(x.origin.get(axis, 0), digits[axis].extent, digits[axis].moves[0][1]) for axis in spatial]
+        walk: list[Any] = [(x.origin.get(axis, 0), digits[axis].extent, digits[axis].moves[0][1]) for axis in spatial]
         taps = replace(x, modes=(tuple(digit for name, digit in digits.items() if name not in spatial),), origin={})
         if not tma.Im2colMap.can_walk(walk, [x.axes[a][0] for a in spatial], [taps.reach(a)[1] for a in spatial]):
             return True
@@ -108,7 +118,7 @@ class _Lowering:
         for name in (output.name for output in graph.outputs if output.reduction):
             outputs[name] = outputs[name].without_repeats()
             if not outputs[name].plain():
-                raise ValueError(
+                raise _UnfollowedAxis(
                     f"`{problem.outputs[name].label}` is a reduction that keeps an axis which this convolution's tiles "
                     "do not follow. It may keep the channels and the batch, or a filter's first axis; reduce it "
                     "afterwards"

@@ -6,7 +6,7 @@ and "xyz" for its taps.
 """
 
 from dataclasses import dataclass, field
-from math import gcd
+from math import gcd, prod
 from typing import Literal, NamedTuple, cast
 
 from ..lang import ceil_div
@@ -93,14 +93,17 @@ class Nest:
 
     def share_pixels(self, strip: int, taps: int) -> bool:
         """Arrange it for a `HaloLoader`, if it has so many taps along W and the pixels there are neighbours."""
-        if [loop.digit for loop in self.depth[1:2]] != [fixed("x", taps)]:
+        channels = [loop for loop in self.depth if "c" in loop.patches]
+        (across, *others), (line, *lines) = self.depth[len(channels) :] or channels, self.pixels
+        strips = prod(loop.digit.extent for loop in channels) // strip
+        if across.digit != fixed("x", taps) or (len(channels) > 1 and strips > 1):
             return False
-        (channels, across, *others), (line, *lines) = self.depth, self.pixels
         halo = (taps - 1) * cast(int, across.patches.get("w", 0))
         if not 0 < halo <= HaloLoader.HALO or not line.patches == line.image == {"w": 1}:
             return False
-        strips = Loop(Digit("C", channels.digit.extent // strip), {"c": strip}, {"c": strip})
-        self.depth = [channels._replace(digit=fixed("c", strip)), across, strips, *others]
+        if len(channels) == 1:  # and not several groups', which fill one strip
+            further = Loop(Digit("C", strips), {"c": strip}, {"c": strip})
+            self.depth = [channels[0]._replace(digit=fixed("c", strip)), across, further, *others]
         self.pixels = [line._replace(digit=Digit("w", line.digit.extent + halo)), *lines]
         return True
 

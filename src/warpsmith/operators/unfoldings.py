@@ -107,7 +107,7 @@ class Unfolding:
 
     def plain(self) -> Array | None:
         """The same elements as a strided (rows, columns, batch) matrix, if they are one."""
-        moves = [
+        moves: list[list[list[Any]]] = [
             [[(step, self.axes[axis][1]) for axis, step in x.moves if axis in self.axes] for x in mode]
             for mode in self.modes
         ]

@@ -74,7 +74,7 @@ class HaloLoader(Im2colLoader):
         strip, taps = self.matrix.rule.strip, self.matrix.rule.modes[self.k_major][1]
         self.order = 1 if self.k_major else -1
         pixels, depth = (self.rows, self.k)[:: self.order]
-        self.share, self.box = share, (pixels + self.HALO, strip)[:: self.order]
+        self.share, self.box = share, (pixels + self.HALO, strip) if self.k_major else (strip, pixels + self.HALO)
         self.count = depth // (strip * taps.extent)
         patch = coalesce(Layout((strip, taps.extent, self.count), (1, strip * taps.moves[0][1], prod(self.box))))
         self.layout = make_layout(*(Layout(pixels, strip), patch)[:: self.order])
@@ -82,7 +82,7 @@ class HaloLoader(Im2colLoader):
 
     @property
     def elements(self) -> int:
-        return prod(self.box) * self.count
+        return int(prod(self.box) * self.count)
 
     def boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
         row, batch = tile.operand(self.side)

@@ -5,7 +5,7 @@ Its images are `Unfolded` as (patch, channel, point), where a point is a pixel w
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..dtypes import DType
 from ..lang import Divisor, Value, block_count, block_index, ceil_div, join, loop, on_host, thread_index, where
@@ -38,7 +38,7 @@ class Stencil:
         for source in sorted({link.source for link in self.links}):
             yield source, [link for link in self.links if link.source == source]
 
-    def bands(self, channels: Value | int) -> Value | int:
+    def bands(self, channels: Any) -> Any:
         """How many blocks it takes to cover the channels."""
         return ceil_div(channels, self.vector * self.lanes)
 

@@ -80,7 +80,7 @@ class Graph:
 
         def node_of(output: Output) -> int:
             if not output.reduction:
-                return positions[output.node]
+                return int(positions[output.node])
             identity = builder.add("constant", (), float(REDUCTIONS[output.reduction].identity).hex())
             return builder.add("where", (builder.add("input", (), mask), positions[output.node], identity))
 
