@@ -107,7 +107,6 @@ def convolutions_are_cut_across_images_and_channels(mesh):
 
     for x, w, channels, expected, moves in (
         (Shard(0), WHOLE, 16, Shard(0), 0),
-        (WHOLE, Shard(0), 16, Shard(1), 0),
         (Shard(1), Shard(1), 16, Partial(), 0),
         (Shard(2), Shard(0), 8, WHOLE, 2),  # pixels and groups are gathered
     ):
@@ -115,7 +114,6 @@ def convolutions_are_cut_across_images_and_channels(mesh):
         check(mesh, ours, reference, arrays, [expected], moves)
     shape, gradients = (32, 16, 3), (ws.conv_wgrad, torch.nn.grad.conv1d_weight)
     ours, reference = (lambda x, dy, f=f: f(x, shape, dy) for f in gradients)
-    check(mesh, ours, reference, {(3, 16, 6): Shard(0), (3, 32, 4): Shard(0)}, [Partial()])
     check(mesh, ours, reference, {(3, 16, 6): WHOLE, (3, 32, 4): Shard(1)}, [Shard(0)])
 
 

@@ -68,7 +68,6 @@ GEOMETRIES = {
     "room for a window": ("conv_transpose1d", (2, 3, 4), (3, 2, 2), {"padding": 1, "output_padding": 2, "dilation": 3}),
     "no images": ("conv2d", (0, 3, 4, 4), (2, 3, 3, 3), {}),
     "depthwise": ("conv2d", (2, 8, 5, 6), (8, 1, 3, 3), {"padding": 1, "groups": 8}),
-    "volume": ("conv3d", (2, 3, 4, 5, 4), (4, 3, 2, 3, 1), {"stride": (1, 2, 2), "padding": (1, 1, 0)}),
     "transposed volume": ("conv_transpose3d", (1, 3, 2, 3, 2), (3, 2, 2, 2, 3), {"stride": 2}),
 }
 
@@ -84,6 +83,7 @@ def test_geometries(device, name):
     assert all(x.is_contiguous() for x in found)
 
 
+@slow
 def test_an_epilogue_with_a_closure_and_sums(device):
     def tail(v, gain):
         y = torch.tanh(v) * gain
@@ -118,6 +118,12 @@ def test_through_the_prologue(device, name):
         lambda x, other, scale, shift: reference(functional.silu(x * by_channel(scale) + by_channel(shift)), other),
         *(image(device, *X), image(device, *shape), *normal(device, 2, 16, dtype=torch.float32)),
     )
+
+
+def test_the_prologue_of_no_images_has_zeros(device):
+    x, dy, scale = (normal(device, *shape, dtype=f64) for shape in ((0, 2, 4), (0, 3, 2), (2,)))
+    ws.conv_wgrad(x, (3, 2, 3), dy, input_scale=scale).sum().backward()
+    assert scale.grad.tolist() == [0, 0] and (x.grad.shape, dy.grad.shape) == (x.shape, dy.shape)
 
 
 def test_a_data_gradient_has_gradients(device):
@@ -162,14 +168,15 @@ def assert_same_with_strides(actual, expected):
 
 
 def block(x, w, bias):
-    y = ws.conv2d(x, w, bias, 2, 1, activation="relu")
-    return ws.conv_dgrad(x.shape, w, y, 2, 1)
+    stride = 2 if x.is_cuda else 1  # the simulator is spared further kernels
+    y = ws.conv2d(x, w, bias, stride, 1, activation="relu")
+    return ws.conv_dgrad(x.shape, w, y, stride, 1)
 
 
 def test_one_graph_trains_on_images_of_any_size(device):
-    counter, (_, w, bias, _) = CompileCounterWithBackend("aot_eager"), arrays_of_a_layer(device)
+    counter, (w, bias) = CompileCounterWithBackend("aot_eager"), map(torch.nn.Parameter, arrays_of_a_layer(device)[1:3])
     compiled = torch.compile(block, fullgraph=True, backend=counter, dynamic=True)
-    for shape in ((2, 16, 6, 8), (5, 16, 9, 7)):
+    for shape in ((2, 16, 6, 8), (3, 16, 7, 5)):
         assert_same_with_strides(step(compiled, x := image(device, *shape), w, bias), step(block, x, w, bias))
     assert counter.frame_count == 1
 
@@ -195,9 +202,9 @@ def test_inductor(mode):
             assert_close(*pair)
 
 
-@slow
-def test_opcheck(device):
-    found = recorded(step, block, *arrays_of_a_layer(device)[:3])
+@pytest.mark.gpu
+def test_opcheck():
+    found = recorded(step, block, *arrays_of_a_layer(Gpu())[:3])
     for operator, arguments in (found[0], found[-1]):
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 

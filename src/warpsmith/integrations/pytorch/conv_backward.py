@@ -46,6 +46,9 @@ class ConvBackward(Backward):
     def _through_products(self, kept: dict[str, Any], by_weight: dict[int, Any]) -> dict[int, Any]:
         if not by_weight:
             return {}
+        if any(0 in shape for shape in self.shapes.operands(self.geometry.direction)):
+            likes = {slot: x for slot, x in self.likes.items() if slot < self.factors.stop}
+            return {slot: by_weight[1].new_zeros(x.shape, dtype=x.dtype) for slot, x in likes.items()}
         found, (gradient, geometry) = dict[int, Any](), self._invertible(by_weight[1])
         if self.in_prologue:
             further = self._prologue_pass(self._giving(0, geometry))

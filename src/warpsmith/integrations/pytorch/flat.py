@@ -58,7 +58,11 @@ def unflatten(outline: Any, tensors: Sequence[Any], sizes: Sequence[Any] = ()) -
 
 def tensors_in(x: Any) -> list[torch.Tensor]:
     tensors: list[torch.Tensor] = []
-    flatten(x, tensors)
+    for one in x if type(x) in (tuple, list) else (x,):  # every call comes here, and most need no outline
+        if isinstance(one, torch.Tensor):
+            tensors.append(one)
+        elif one is not None:
+            flatten(one, tensors)
     return tensors
 
 
