@@ -176,7 +176,7 @@ def block(x, w, bias):
 def test_one_graph_trains_on_images_of_any_size(device):
     counter, (w, bias) = CompileCounterWithBackend("aot_eager"), map(torch.nn.Parameter, arrays_of_a_layer(device)[1:3])
     compiled = torch.compile(block, fullgraph=True, backend=counter, dynamic=True)
-    for shape in ((2, 16, 6, 8), (3, 16, 7, 5)):
+    for shape in (X, (3, 16, 8, 7)):
         assert_same_with_strides(step(compiled, x := image(device, *shape), w, bias), step(block, x, w, bias))
     assert counter.frame_count == 1
 
@@ -225,9 +225,9 @@ def test_a_compiled_call_gathers_and_scatters(device):
 
 def test_the_operator_alone_repeats_a_convolution_that_was_not_kept():
     def convolve(w, dy):
-        return ws.conv_dgrad((2, 3, 8), w, dy, 2, activation="silu")
+        return ws.conv_dgrad(X, w, dy, padding=1, activation="silu")
 
-    w, dy = normal(Host(), 4, 3, 3, dtype=f64), normal(Host(), 2, 4, 3, dtype=f64)
+    w, dy = image(Host(), *W), image(Host(), *Y)
     with torch.no_grad():
         ((operator, (text, _, sizes)),) = recorded(convolve, w, dy)
     assert_same(step(lambda w, dy: operator(text, [dy, w], sizes)[0], w, dy), step(convolve, w, dy))
