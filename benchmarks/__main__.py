@@ -14,7 +14,7 @@ from warpsmith.runtime import driver, nvrtc
 from . import host, memory, report
 from .suites import SUITES
 
-OTHERS = {"host": host.measure, "memory": memory.measure}
+OTHERS = {"host": host.measure, "memory": memory.measure, "conv-memory": memory.measure_convolutions}
 """The suites that are not races between kernels."""
 
 

@@ -45,12 +45,6 @@ def layer(case):
     return peak(ws.moe, x, experts, weights, joined.mT, None, down.mT, out=torch.empty_like(x))
 
 
-def convolution(case):
-    """Besides its result."""
-    inputs = case.inputs()
-    return peak(case.ours, *inputs) - case.ours(*inputs).nbytes
-
-
 def measure():
     aligned = [case for name in ALIGNED for case in SUITES[name]]
     for label, cases in (("aligned", aligned), ("random", SUITES["random"])):
@@ -58,10 +52,17 @@ def measure():
     yield {"case": "32768 x 32768 x 512, with a column sum", "extra_mib": column_sum(32768, 32768, 512) / _MIB}
     for case in SUITES["unaligned"]:
         yield {"case": f"{case.label}, besides repacked operands", "extra_mib": extra(case) / _MIB}
-    for name in ("conv", "conv-dgrad", "conv-wgrad"):
-        extras = {case.label: convolution(case) / _MIB for case in SUITES[name]}
-        first_layer = extras.pop(str(FIRST_LAYER))
-        yield {"case": f"{name}, the worst of {len(extras)} layers", "extra_mib": max(extras.values())}
-        yield {"case": f"{name}, {FIRST_LAYER}, with any repacked input", "extra_mib": first_layer}
     for case in SUITES["moe"]:
         yield {"case": f"moe, {case.label}", "extra_mib": layer(case) / _MIB}
+
+
+def measure_convolutions():
+    def besides_the_result(case):
+        inputs = case.inputs()
+        return (peak(case.ours, *inputs) - case.ours(*inputs).nbytes) / _MIB
+
+    for name in ("conv", "conv-dgrad", "conv-wgrad", "depthwise-wgrad"):
+        extras = {case.label: besides_the_result(case) for case in SUITES[name]}
+        if str(FIRST_LAYER) in extras:
+            yield {"case": f"{name}, the first layer, with its copies", "extra_mib": extras.pop(str(FIRST_LAYER))}
+        yield {"case": f"{name}, the worst of {len(extras)} layers", "extra_mib": max(extras.values())}

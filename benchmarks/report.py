@@ -23,7 +23,7 @@ def section(result):
     columns |= {title: partial(_ratio, side=side) for title, side in ratios.items()}
     if result["suite"] == "precisions":
         columns["Error"] = lambda row: row["error"]
-    if result["suite"] == "memory":
+    if "extra_mib" in rows[0]:
         columns = {"Case": columns["Case"], "Peak extra memory": lambda row: f"{row['extra_mib']:.1f} MiB"}
     table = [
         list(columns),

@@ -10,7 +10,6 @@ from warpsmith.operators.depthwise import DepthwiseConv
 from warpsmith.operators.forms import Form
 from warpsmith.operators.implicit import WgmmaConv
 from warpsmith.parts.precision import HALF
-from warpsmith.runtime.simulator import settings
 
 FORM = Form(element, element, element, HALF)
 OPERATORS = [
@@ -21,16 +20,13 @@ OPERATORS = [
 ]
 
 
-def run(device, operator, case):
-    with in_family(type(operator), among=lambda x: x is operator), watched() as seen:
-        case.check(device, operator.design.direction)
-    return seen[0].problem
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("operator", OPERATORS)
 def test_every_configuration_on_a_ragged_problem_and_without_spills(operator):
     channels = (200, 200, 200) if isinstance(operator, DepthwiseConv) else (192, 136, 1)
     taps = 3, getattr(operator, "_taps", 0) or 3
-    problem = run(Gpu(), operator, Case(5, *channels[:2], (37, 29), taps, 1, 1, 1, channels[2]))
-    assert not any(program.resources.spill_bytes for program in operator.programs(problem, settings.get()))
+    name = operator.metadata.operator_name
+    with in_family(type(operator), among=lambda x: x.metadata.operator_name == name), watched() as calls:
+        Case(5, *channels[:2], (37, 29), taps, 1, 1, 1, channels[2]).check(Gpu(), operator.design.direction)
+    (seen,) = calls
+    assert not any(program.resources.spilled_bytes for program in operator.programs(seen.problem, seen.device))
