@@ -224,6 +224,18 @@ def test_a_pixel_with_no_row_is_neither_read_nor_written(device, direction, cc):
     assert_exact(device.get(out), expected)
 
 
+@pytest.mark.parametrize("cc", [90, pytest.param(80, marks=gpu)])
+@pytest.mark.parametrize("groups", [1, pytest.param(16, marks=slow)])
+def test_a_prologue_leaves_a_pixel_with_no_row_zero(device, groups, cc):
+    case, rows, index = SMALL._replace(groups=groups), integers(9, 16), np.arange(60).reshape(2, 5, 6) % 10 - 1
+    w, bias = case.operands("fprop")[1], np.full(16, 4, f32)
+    with on_card(cc):
+        gathered = ws.Indexed(device.put(rows), device.put(index), 0)
+        result = case.run("fprop", gathered, device.put(w), input_bias=device.put(bias))
+    image = np.moveaxis((rows[index] + bias) * (index >= 0)[..., None], -1, 1)
+    assert_exact(device.get(result), case.expected("fprop", image, w))
+
+
 @pytest.mark.parametrize(
     ("direction", "stride", "axis"),
     [

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from tests.convolutions import DIRECTIONS, Case
-from tests.forcing import in_family, on_card, watched
+from tests.forcing import conv_operators, forced, in_family, on_card, watched
 from tests.support import assert_exact, f32
+from warpsmith.operators.depthwise import DepthwiseConv
 from warpsmith.operators.implicit import GeneralConv, WgmmaConv
 from warpsmith.operators.lowering import lowered
 from warpsmith.sim.interpreter import Interpreter
@@ -125,6 +126,58 @@ def test_geometry_beyond_tma_is_loaded_by_threads(device, case, direction):
 def test_geometry_at_tmas_limits(device, case):
     with in_family(WgmmaConv):
         case.check(device, "fprop")
+
+
+def check_with_each(device, case, direction, family, among=lambda operator: True, **options):
+    with watched(runs=False) as seen:
+        case.run(direction, *case.operands(direction))
+    operators = list(filter(among, conv_operators(seen[0].problem, family=family, every=True)))
+    assert operators
+    for operator in operators:
+        with forced(lambda *_, operator=operator: operator):
+            case.check(device, direction, **options)
+
+
+@pytest.mark.parametrize(
+    ("direction", "case"),
+    [
+        ("fprop", Case(2, 16, 16, (3, 5), (2, 3), padding=1)),
+        pytest.param("dgrad", Case(2, 16, 24, (4, 5), (3, 3), (2, 1), (1, 2), (1, 2)), marks=slow),
+        *(pytest.param(x, Case(3, 72, 80, (13, 17), (3, 3), padding=1), marks=gpu) for x in ("fprop", "dgrad")),
+    ],
+    ids=str,
+)
+def test_taps_that_share_their_pixels(device, direction, case):
+    check_with_each(device, case, direction, WgmmaConv, lambda x: "halo" in x.metadata.operator_name.split("."))
+
+
+@pytest.mark.parametrize("layout", ["last", pytest.param("first", marks=slow)])
+@pytest.mark.parametrize("direction", DIRECTIONS)
+def test_every_depthwise_operator(device, direction, layout):
+    check_with_each(device, Case(2, 6, 6, (5, 7), (2, 3), (2, 1), 1, groups=6), direction, DepthwiseConv, layout=layout)
+
+
+@pytest.mark.parametrize("direction", ["fprop", *(pytest.param(x, marks=gpu) for x in DIRECTIONS[1:])])
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case(1, 8, 16, (4, 5), (3, 3), padding=1, groups=8),
+        pytest.param(Case(1, 8, 8, (13, 14), (13, 13), padding=1, groups=8), marks=gpu),
+    ],
+    ids=["multiplier", "large filter"],
+)
+def test_what_is_depthwise_but_not_direct(device, case, direction):
+    case.check(device, direction)
+
+
+@pytest.mark.parametrize("direction", ["fprop", *(pytest.param(x, marks=slow) for x in DIRECTIONS[1:])])
+@pytest.mark.parametrize(
+    "case", [Case(2, 20, 20, (5, 6), (3, 3), 2, 1), Case(2, 8, 8, (5, 6), (3, 3), 2, 1, groups=8)], ids=str
+)
+def test_a_nan_reaches_only_the_sums_that_it_is_in(device, case, direction):
+    a, b = case.operands(direction)
+    a[1, 1, 2, 0] = a[0, 0, -1, -1] = np.nan
+    assert_exact(device.get(case.run(direction, device.put(a), device.put(b))), case.expected(direction, a, b))
 
 
 @slow

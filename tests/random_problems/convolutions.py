@@ -39,6 +39,15 @@ def depthwise(draw, frames):
     _convolve(draw, frames, function, case)
 
 
+def three_wide(draw, frames):
+    """By an operator whose taps share their pixels, where one can."""
+    draw.trait, function = "halo", draw.pick("function", ["fprop", "fprop", "dgrad", "transposed"])
+    groups, widths = draw.pick("groups", [1, 1, 1, 2]), [16, 24, 32, 33, *[64, 64, 72, 128, 200] * draw.is_large]
+    channels, features = (groups * draw.pick(name, widths) for name in ("channels", "features"))
+    case = _case(draw, channels, features, groups, [1, 2, 3, 3, 3], function != "transposed", across=(3, 1))
+    _convolve(draw, frames, function, case, [*["16 bits"] * 5, "f32", "integers"])
+
+
 def _dense(draw, may_be_same=True):
     groups = draw.pick("groups", [*[1] * 8, 2, 3, 4, 8, 32])
     most = (512 if draw.is_large else 48) // groups
@@ -47,7 +56,8 @@ def _dense(draw, may_be_same=True):
     return _case(draw, channels, features, groups, [1, 1, 2, 3, 3, 3, 3, 4, 5, 7], may_be_same)
 
 
-def _case(draw, channels, features, groups, taps, may_be_same):
+def _case(draw, channels, features, groups, taps, may_be_same, across=None):
+    """`across` has the taps and the stride along the last axis, if those are not left to chance."""
     form = draw.of_form("geometry")
     rank, is_square, most_taps = form.choice([1, 2, 2, 2, 3]), form.random() < 0.6, 125 if draw.is_large else 27
 
@@ -59,6 +69,8 @@ def _case(draw, channels, features, groups, taps, may_be_same):
     stride, dilation = each([1, 1, 1, 1, 2, 2, 2, 3]), each([*[1] * 6, 2, 3])
     if form.random() < 0.05:  # more than TMA can step
         stride = (*stride[:-1], 9)
+    if across:
+        sizes, stride = ((*x[:-1], n) for x, n in zip((sizes, stride), across, strict=True))
     spans = [(n - 1) * step + 1 for n, step in zip(sizes, dilation, strict=True)]
     padding = form.choice([each([0]), each([0, 1, 2, 4]), *[tuple(n // 2 for n in spans)] * 2])
     least = [max(span - 2 * pad, 1) for span, pad in zip(spans, padding, strict=True)]
@@ -74,31 +86,32 @@ def _case(draw, channels, features, groups, taps, may_be_same):
     return case
 
 
-def _convolve(draw, frames, function, case):
-    direction, operands = "dgrad" if function == "transposed" else function, Operands(draw, frames, _FAMILIES)
+def _convolve(draw, frames, function, case, families=_FAMILIES):
+    direction, operands = "dgrad" if function == "transposed" else function, Operands(draw, frames, families)
     results, shapes = _ImageResults(operands, direction, case), case.operand_shapes(direction)
-    a, on_a = _image(draw, frames, "a", partial(operands.made, "a"), shapes[0], gathers=0.12)
-    b, on_b = _image(draw, frames, "b", partial(operands.made, "b"), shapes[1], gathers=0.12 * (direction == "wgrad"))
+    a, on_a, is_there = _image(draw, frames, "a", partial(operands.made, "a"), shapes[0], gathers=0.12)
+    b, on_b, _ = _image(
+        draw, frames, "b", partial(operands.made, "b"), shapes[1], gathers=0.12 * (direction == "wgrad")
+    )
     keywords = operands.options()
     del keywords["batch_invariant"]
-    if (
-        function != "dgrad"
-        and operands.family != "integers"
-        and draw.chance("prologue", 0.25 * (type(on_a) is not ws.Indexed))
-    ):
-        a = _after_prologue(draw, frames, a, keywords)
+    if function != "dgrad" and operands.family != "integers" and draw.chance("prologue", 0.25):
+        a = _after_prologue(draw, frames, a, keywords) * is_there
     product = operands.multiply(a.astype(float), b.astype(float), partial(case.expected, direction))
     keywords |= results.linear(product, takes_bias=function in ("fprop", "transposed"))
     case.run(function, on_a, on_b, **keywords)
 
 
 def _image(draw, frames, name, make, shape, gathers):
-    """Its values and the argument. `gathers` is the chance that it is picked from rows of channels."""
+    """Its values, the argument, and which pixels exist. `gathers` is the chance that it is picked from rows."""
     if not draw.chance(f"{name} is gathered", gathers):
-        return (known := make(*shape)), frames.input(name, known)
+        return (known := make(*shape)), frames.input(name, known), True
     rows = make(draw.between(1, 300), shape[1])
-    known, index = gathered(draw, frames, name, rows, (shape[0], *shape[2:]), -2)
-    return np.moveaxis(known, -1, 1).astype(rows.dtype), ws.Indexed(frames.input(name, rows), index, 0)
+    marked, index = gathered(
+        draw, frames, name, np.c_[rows.astype(float), np.ones(len(rows))], (shape[0], *shape[2:]), -2
+    )
+    known, is_there = np.split(np.moveaxis(marked, -1, 1), [-1], 1)
+    return known.astype(rows.dtype), ws.Indexed(frames.input(name, rows), index, 0), is_there
 
 
 def _after_prologue(draw, frames, image, keywords):
@@ -122,7 +135,7 @@ class _ImageResults(Results):
         if name != "c" or not self.is_scattered:
             return super().term(name, shape, may_wrap=False)
         element = self._element(name)
-        known, given = _image(self.draw, self.frames, name, lambda *x: self.draw.integers(x, element), shape, 0.5)
+        known, given, _ = _image(self.draw, self.frames, name, lambda *x: self.draw.integers(x, element), shape, 0.5)
         return known.astype(float), given
 
     def bias(self, name, shape):
@@ -150,6 +163,6 @@ class _ImageResults(Results):
 
 ROTA = [
     *(forward, data_gradient, filter_gradient, depthwise, transposed),
-    *(forward, data_gradient, filter_gradient, depthwise, forward),
+    *(forward, data_gradient, filter_gradient, depthwise, three_wide),
 ]
 """Forms take these in turn."""

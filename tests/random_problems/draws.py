@@ -23,6 +23,8 @@ class Draw:
         """`turn` counts the earlier forms of the same operation."""
         self.form, self.is_large, self.turn, self.notes = form, is_large, turn, {}
         self.random = np.random.default_rng([form, problem])
+        self.trait = None
+        """If an operation sets it, lots are drawn among the operators that have it in their names."""
         self.is_tidy = self.chance("tidy", 0.15)
         self.stretch = self.vary(["usual"] * 27 + ["deep"] * 2 + ["wide"]) if is_large else "small"
 

@@ -40,11 +40,14 @@ def check(device, form, problem, is_large):
 
 def _chosen(draw, chooser, problem, device):
     """Lots are the form's, so its problems share a kernel, which meets sizes that the model would keep from it."""
-    if chooser == "the model":
+    if chooser == "the model" and not draw.trait:
         operator = _best(problem, device)
     else:
         operators = selection.ranked(problem, device, every=True)
-        operators = (chooser != "lot" and general_operators(problem, chooser)) or operators
+        if draw.trait:
+            operators = [x for x in operators if draw.trait in x.metadata.operator_name.split(".")] or operators
+        elif chooser != "lot":
+            operators = general_operators(problem, chooser) or operators
         operator = min(operators, key=lambda x: draw.of_form(x.metadata.operator_name.partition(".tile")[2]).random())
     draw.notes["operators"] = [*draw.notes.get("operators", []), operator.metadata.operator_name]
     return operator
