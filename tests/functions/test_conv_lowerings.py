@@ -10,7 +10,6 @@ from tests.forcing import conv_operators, forced, in_family, on_card, watched
 from tests.support import assert_exact, f32
 from warpsmith.operators.depthwise import DepthwiseConv
 from warpsmith.operators.implicit import GeneralConv, WgmmaConv
-from warpsmith.operators.lowering import lowered
 from warpsmith.sim.interpreter import Interpreter
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
@@ -21,7 +20,7 @@ def checked_size(device, case, direction, family):
     """M, N, K and the batches of the GEMM that gave the right result."""
     with in_family(family), watched() as seen:
         case.check(device, direction)
-    return lowered(seen[0].problem, family.BY_TMA).size
+    return seen[0].operator._gemm(seen[0].problem).size
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -143,7 +142,10 @@ def check_with_each(device, case, direction, family, among=lambda operator: True
     [
         ("fprop", Case(2, 16, 16, (3, 5), (2, 3), padding=1)),
         pytest.param("dgrad", Case(2, 16, 24, (4, 5), (3, 3), (2, 1), (1, 2), (1, 2)), marks=slow),
-        *(pytest.param(x, Case(3, 72, 80, (13, 17), (3, 3), padding=1), marks=gpu) for x in ("fprop", "dgrad")),
+        *(pytest.param(x, Case(3, 72, 80, (13, 17), (3, 3), padding=1), marks=gpu) for x in DIRECTIONS[:2]),
+        pytest.param("wgrad", Case(2, 64, 16, (3, 5), (2, 3), padding=1), marks=slow),
+        pytest.param("wgrad", Case(3, 128, 80, (13, 17), (3, 3), padding=1), marks=gpu),
+        pytest.param("fprop", Case(2, 64, 64, (9, 11), (5, 5), padding=2), marks=gpu),
     ],
     ids=str,
 )

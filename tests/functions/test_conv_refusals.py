@@ -86,7 +86,7 @@ VALUES = {
     "`input_scale` is (8, 1, 1), and must be (8,): one for each channel": forward(input_scale=integers(8, 1, 1)),
     "`precision` is 'tf32', and for bf16 it must be left out": forward(precision="tf32"),
     "`max_sms` must be a positive int": forward(max_sms=0),
-    "(0, 16, 3, 4), which is empty; there is nothing to reduce": forward(X[:0], epilogue=lambda y: y.sum()),
+    "(0, 8, 5, 6) by (16, 8, 3, 3) is empty; there is nothing to reduce": forward(X[:0], epilogue=lambda y: y.sum()),
     "`out` is a reduction that keeps an axis": wgrad(epilogue=lambda w: w.sum((2, 3))),
     "It may keep the channels and the batch": dgrad(gradient=Y[..., :2, :2], stride=2, epilogue=lambda x: x.sum(1)),
     "indexed by (2, 5, 6) along axis 1. In a convolution only an image": forward(ws.Indexed(ROWS, TABLE, 1)),

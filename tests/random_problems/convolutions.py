@@ -39,12 +39,14 @@ def depthwise(draw, frames):
     _convolve(draw, frames, function, case)
 
 
-def three_wide(draw, frames):
+def shared_pixels(draw, frames):
     """By an operator whose taps share their pixels, where one can."""
-    draw.trait, function = "halo", draw.pick("function", ["fprop", "fprop", "dgrad", "transposed"])
+    draw.trait, function = "halo", draw.pick("function", ["fprop", "fprop", "dgrad", "wgrad", "wgrad", "transposed"])
     groups, widths = draw.pick("groups", [1, 1, 1, 2]), [16, 24, 32, 33, *[64, 64, 72, 128, 200] * draw.is_large]
-    channels, features = (groups * draw.pick(name, widths) for name in ("channels", "features"))
-    case = _case(draw, channels, features, groups, [1, 2, 3, 3, 3], function != "transposed", across=(3, 1))
+    channels = groups * draw.pick("channels", [64, 64, *[120, 128] * draw.is_large] if function == "wgrad" else widths)
+    features = groups * draw.pick("features", widths)
+    across = draw.pick("width", [3, 3, 5]), 1
+    case = _case(draw, channels, features, groups, [1, 2, 3, 3, 3], function != "transposed", across)
     _convolve(draw, frames, function, case, [*["16 bits"] * 5, "f32", "integers"])
 
 
@@ -163,6 +165,6 @@ class _ImageResults(Results):
 
 ROTA = [
     *(forward, data_gradient, filter_gradient, depthwise, transposed),
-    *(forward, data_gradient, filter_gradient, depthwise, three_wide),
+    *(forward, data_gradient, filter_gradient, depthwise, shared_pixels),
 ]
 """Forms take these in turn."""
