@@ -159,9 +159,9 @@ def request(direction: Direction, **named: Any) -> Request:
     size = get("input_size", get("weight_size", ...))
     steps = named["stride"], named["padding"], named["dilation"], named["groups"], get("output_padding", 0), size
     asked = (first, second, *factors), tuple(operands), named["activation"], get("input_activation")
-    arguments = direction, get("rank"), *[tuple(x) if type(x) is list else x for x in steps], *asked
+    arguments: Any = direction, get("rank"), *[tuple(x) if type(x) is list else x for x in steps], *asked
     if named["epilogue"] is not None:
-        chosen, outs, further = _recipe(*arguments, named["epilogue"], named["out"])
+        chosen, outs, further = _recipe(*arguments, epilogue=named["epilogue"], out=named["out"])
         operands |= further
     else:
         try:
@@ -185,6 +185,7 @@ def _recipe(
     present: tuple[str, ...],
     activation: str | None,
     input_activation: str | None,
+    *,
     epilogue: Any = None,
     out: Any = None,
 ) -> tuple[Recipe, list[Any], dict[str, Any]]:

@@ -141,7 +141,9 @@ class Geometry(NamedTuple):
                 (n, n)
                 for n in ((0,) * len(taps) if self.padding == "valid" else self._each("padding", len(taps), sizes))
             ]
-        return tuple(Window(*x, *pad) for *x, pad in zip(taps, strides, dilations, pads, strict=True))
+        return tuple(
+            Window(n, stride, step, *pad) for n, stride, step, pad in zip(taps, strides, dilations, pads, strict=True)
+        )
 
     def _transposed(self, image: Shape, channels: int, windows: tuple[Window, ...], sizes: str) -> Shape:
         """The result of a transposed convolution."""
