@@ -15,6 +15,15 @@ def private_cache(tmp_path_factory):
     os.environ["WARPSMITH_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
 
 
+def pytest_collection_modifyitems(items):
+    """A case of a `device` test that is marked `gpu` is for the GPU alone."""
+
+    def is_simulated(item):
+        return hasattr(item, "callspec") and item.callspec.params.get("device") == "simulator"
+
+    items[:] = [item for item in items if not (item.get_closest_marker("gpu") and is_simulated(item))]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())

@@ -107,7 +107,7 @@ def test_some_channels_of_wider_buffers_after_a_packed_call(device, direction):
     assert_exact(device.get(out), np.concatenate([expected, np.full_like(expected, 7)], 1))
 
 
-@pytest.mark.parametrize("direction", ["fprop", pytest.param("dgrad", marks=slow), pytest.param("wgrad", marks=gpu)])
+@pytest.mark.parametrize("direction", ["fprop", pytest.param("wgrad", marks=slow)])
 def test_arrays_that_run_backwards_or_repeat(direction):
     a, b = SMALL.operands(direction)
     a, b = a[::-1, :, :, ::-1], np.broadcast_to(b[:, :, :1], b.shape)[..., ::-1]

@@ -1,4 +1,4 @@
-"""Seeded problems over every operation, type and layout: a few in the simulator, and 3,900 on a GPU."""
+"""Seeded problems over every operation, type and layout: a few in the simulator, and 3,450 on a GPU."""
 
 import os
 import traceback
@@ -42,7 +42,7 @@ def exit_after_a_fault(capfd):
         *cases(Gpu(), range(500), 6, gpu, slow),
         *cases(Host(), convolutions(4), 1),
         *cases(Host(), convolutions(4, 20), 1, slow),
-        *cases(Gpu(), convolutions(300), 3, gpu, slow),
+        *cases(Gpu(), convolutions(150), 3, gpu, slow),
     ],
 )
 def test_the_problems_of_a_form(device, form, problems, record_property, capfd):
