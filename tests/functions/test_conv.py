@@ -240,8 +240,9 @@ def test_a_prologue_leaves_a_pixel_with_no_row_zero(device, groups, cc):
     ("direction", "stride", "axis"),
     [
         ("fprop", 1, (0, 2, 3)),
+        pytest.param("fprop", 1, 1, marks=slow),
         pytest.param("dgrad", 2, (2, 3), marks=slow),  # its phases run past the image's odd edge
-        *(pytest.param("fprop", 1, axis, marks=gpu) for axis in (3, (0, 1, 3))),
+        *(pytest.param("fprop", 1, axis, marks=gpu) for axis in (0, 3, (0, 1, 2), (0, 1, 3))),
         pytest.param("wgrad", 1, (1, 2, 3), marks=gpu),
     ],
     ids=str,

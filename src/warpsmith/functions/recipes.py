@@ -87,7 +87,7 @@ def with_geometry(given: Recipe, geometry: Geometry) -> Recipe:
     return _shared(*list(vars(given).values())[:-1], geometry)
 
 
-def follow(value: Term, epilogue: Any, out: Any) -> tuple[dict[str, Any], list[Any], dict[str, bool]]:
+def follow(value: Term, epilogue: Any, out: Any) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
     """Apply the caller's `epilogue` to `value`: its results by name, where they go, and options for `recipe`."""
     trace = value.trace
     if isinstance(epilogue, str):
@@ -110,7 +110,7 @@ def follow(value: Term, epilogue: Any, out: Any) -> tuple[dict[str, Any], list[A
     return _call(epilogue, value, out)
 
 
-def _call(epilogue: Callable[[Term], Any], value: Term, out: Any) -> tuple[dict[str, Any], list[Any], dict[str, bool]]:
+def _call(epilogue: Callable[[Term], Any], value: Term, out: Any) -> tuple[dict[str, Any], list[Any], dict[str, Any]]:
     returned = epilogue(value)
     several = isinstance(returned, tuple | list)
     results = list(returned) if several else [returned]
