@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import warpsmith as ws
+from tests.forcing import watched
 from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product, python
 from warpsmith import epilogue as fn
 from warpsmith.operators import plans
@@ -289,3 +290,20 @@ class TestGated:
     def test_bad_arguments_are_named(self, arguments, message):
         with pytest.raises(ValueError, match=message):
             ws.gated_matmul(**{"a": A, "gate": B} | arguments)
+
+
+@pytest.mark.slow
+def test_a_long_sum_into_few_results_is_folded_in_two_steps(device):
+    a, b = integers(16400, 8), integers(8, 32, seed=1)
+    with watched() as calls:
+        sums = ws.matmul(device.put(a), device.put(b), epilogue=lambda x: x.sum(0))
+    assert_exact(device.get(sums), product(a, b).sum(0))
+    (call,) = calls
+    assert [x.kernel.name for x in call.operator.programs(call.problem, call.device)][-2:] == ["thin", "fold"]
+
+
+def test_an_empty_k_takes_no_line_of_scratch_for_each_row():
+    with watched(runs=False) as calls:
+        ws.matmul(np.empty((2**20, 0), bf16), np.empty((0, 8), bf16))
+        ws.conv1d(np.empty((1, 0, 2**20), bf16), np.empty((8, 0, 1), bf16))
+    assert all(x.operator._launches(x.problem, x.device.arch, 132).scratch_offsets[-1] < 2**22 for x in calls)

@@ -13,7 +13,7 @@ from tests.forcing import forced, general_operators, on_card
 from tests.quantized import LINEAR, SWIZZLED, e2m1, e4m3, e5m2, e8m0
 from tests.support import assert_exact, bf16, f32, integers, product
 from warpsmith.arch import Arch
-from warpsmith.functions import posing
+from warpsmith.functions import described, posing
 from warpsmith.functions.matmul import gated_request, request
 from warpsmith.operators import selection
 from warpsmith.operators.hopper import WgmmaGemm
@@ -84,7 +84,7 @@ def test_fp8_with_every_scale_an_auxiliary_output_and_each_amax(device, cc):
 
 
 def test_a_framework_without_fp8_gets_and_gives_bytes(monkeypatch):
-    monkeypatch.setattr(posing, "has_type", lambda like, element: False)
+    monkeypatch.setattr(described, "has_type", lambda like, element: False)
     with on_card(90):
         fresh = ws.matmul(A, B, out_dtype="e4m3")
         given = ws.matmul(A, B, out_dtype="e4m3", out=np.zeros_like(fresh))

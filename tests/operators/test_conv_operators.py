@@ -92,6 +92,8 @@ def test_a_reduction_merges_into_its_output_for_an_image_with_no_batch_axis(devi
 def runs_what_its_metadata_says(device, op):
     operands, precision = op.metadata.operands, op.metadata.design.form.precision.name
     case, direction = DEPTHWISE if type(op).__name__ == "DepthwiseConv" else CASE._replace(stride=1), operands.direction
+    if ".halo" in op.metadata.operator_name:
+        case = case._replace(channels=128, features=128, taps=(1, op._taps))
     types = [x.dtype.numpy for x in (operands.A, operands.B)][:: -1 if direction == "wgrad" else 1]
     # These are the same as uint8, and as int4 beside zeros.
     a, b = (abs(x).astype(dtype) for x, dtype in zip(case.operands(direction), types, strict=True))

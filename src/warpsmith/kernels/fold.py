@@ -1,7 +1,12 @@
 """The second half of a reduction: partial results into their destination, in a fixed order."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+
 from ..lang import (
     Tensor,
+    Value,
     block_index,
     ceil_div,
     constant,
@@ -16,13 +21,21 @@ from ..lang import (
     where,
 )
 from ..layout import size
-from ..parts.epilogue.functions import REDUCTIONS
+from ..parts.epilogue.functions import REDUCTIONS, Reduction
 from ..parts.epilogue.part import ready_for
+
+THINNED = 64
 
 
 def block_shape(results: int, terms: int) -> tuple[int, int]:
     """The results that a block takes, and the threads that share the terms of each."""
     return (256, 1) if terms <= 16 else (32, 16) if results >= 32 else (1, 1024)
+
+
+def needs_thinning(results: int, terms: int) -> bool:
+    """Whether `fold` alone would give a few blocks a long sum each, as for a channel's over a batch of images."""
+    across, down = block_shape(results, terms)
+    return terms >= 64 * down and results < THINNED * across
 
 
 def clear(reduction: str, partials: Tensor) -> None:
@@ -34,18 +47,36 @@ def clear(reduction: str, partials: Tensor) -> None:
 
 
 def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Tensor, result: Tensor) -> None:
-    """result[i] = the reduction of partials[i, :], and with `merges`, of what result[i] held too.
+    """result[i] = the reduction of partials[i, :], and with `merges`, of what result[i] held too."""
+    how = REDUCTIONS[reduction]
+    launch(blocks=ceil_div(size(result.layout), block[0]), threads=prod(block))
+    with _folded(how, block, partials, 0, 1) as (index, total):
+        merged = how.combine(total, result[index].to(total.dtype)) if merges else total
+        result[index] = ready_for(result.dtype, merged).to(result.dtype)
+
+
+def thin(reduction: str, block: tuple[int, int], partials: Tensor, fewer: Tensor) -> None:
+    """Folds each result's terms into `THINNED` of them."""
+    launch(blocks=(ceil_div(partials.shape[0], block[0]), THINNED), threads=prod(block))
+    with _folded(REDUCTIONS[reduction], block, partials, block_index(1), THINNED) as (index, total):
+        fewer[index, block_index(1)] = total
+
+
+@contextmanager
+def _folded(
+    how: Reduction, block: tuple[int, int], partials: Tensor, turn: Value | int, turns: int
+) -> Iterator[tuple[Value, Value]]:
+    """A block for the one thread that has each result's index and total.
 
     The threads that share a result each fold some of its terms, and then combine theirs in a tree.
     """
-    how, (count, terms), (across, down) = REDUCTIONS[reduction], partials.shape, block
-    launch(blocks=ceil_div(size(result.layout), across), threads=across * down)
+    (count, terms), (across, down) = partials.shape, block
     wait_for_previous_kernel()
     column, share = thread_index() % across, thread_index() // across
     index = block_index() * across + column
 
     total = variable(how.identity, partials.dtype)
-    for term in loop(share, where(index < count, terms, 0), down):
+    for term in loop(turn * down + share, where(index < count, terms, 0), turns * down):
         total.set(how.combine(total, partials[index, term]))
     totals = shared(partials.dtype, (across, down))
     for half in (down >> level for level in range(1, down.bit_length())):
@@ -55,5 +86,4 @@ def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Tensor,
         with when(share < half):
             total.set(how.combine(total, totals[column, share + half]))
     with when((share == 0) & (index < count)):
-        merged = how.combine(total, result[index].to(total.dtype)) if merges else total
-        result[index] = ready_for(result.dtype, merged).to(result.dtype)
+        yield index, total

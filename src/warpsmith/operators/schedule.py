@@ -3,13 +3,14 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import Any
 
 from ..dtypes import f64, i64, u64
 from ..formats import Format
 from ..kernels import add_planes
-from ..kernels.fold import block_shape, clear, fold
+from ..kernels.fold import THINNED, block_shape, clear, fold, needs_thinning, thin
 from ..kernels.general_config import GeneralConfig
 from ..kernels.pack import pack
 from ..kernels.repack import repack
@@ -185,7 +186,8 @@ class GemmLaunches(Launches):
         return self.problem.indices.get(argument.label)
 
     def _repacked(self, operand: Argument, letters: str, reader: Reader, mode: int, index: Index | None) -> Passed:
-        """A copy of what `index` picks, in which `mode` is contiguous and aligned. An empty K becomes zeros."""
+        """A copy of what `index` picks, in which `mode` is contiguous and aligned. An empty K becomes one line of
+        zeros, for all rows."""
         turn = transposed if mode == 0 else lambda matrix: matrix
         source, element, batches = turn(operand.array), operand.array.dtype, batches_of(operand.array)
         index = index and (index if mode else index.transposed())
@@ -193,7 +195,8 @@ class GemmLaunches(Launches):
         lines, length = (maximum(extent, 1) for extent in extents)
         pitch = ceil_div(length * element.itemsize, LINE) * LINE // element.itemsize
         distinct = 1 if is_shared(source) else batches
-        packed = self.scratch(operand.label, element, (lines, pitch, distinct), (1, 0, 2))
+        is_one_line = mode == 1 and source.shape[1] == 0 and not index
+        packed = self.scratch(operand.label, element, (1 if is_one_line else lines, pitch, distinct), (1, 0, 2))
         scattered = Passed(matrix_type(source, "rcl", "c" * (source.strides[1] == 1)), operand._replace(array=source))
         self.add(repack, _indexed(scattered, index), Passed(TensorType(element, "rcl", "c"), packed))
         self.repacked_bytes += prod(packed.array.shape) * element.itemsize
@@ -201,6 +204,7 @@ class GemmLaunches(Launches):
         copy = turn(Array(0, element, (lines, length, batches), strides))
         as_a_copy = reader(copy, letters)
         assert as_a_copy
+        copy = copy._replace(strides=(0, *strides[1:])) if is_one_line else copy
         return Passed(as_a_copy, packed._replace(array=copy))
 
     def _epilogue(self, width: int) -> tuple[dict[str, str], dict[str, Any], dict[str, Any]]:
@@ -241,14 +245,18 @@ class GemmLaunches(Launches):
             partials = partials._replace(array=first_batch(partials.array))
         terms = partials._replace(array=Array(0, element, (results, prod(shape) // results), (1, results)))
         result = Passed(matrix_type(destination, "mnl"), problem.outputs[name]._replace(array=destination))
-        block = block_shape(32 if problem.controls.batch_invariant else typical(results), typical(terms.array.shape[1]))
-        merges = problem.merges or name in problem.begun
-        self.folds.append((reduction, block, merges, Passed(TensorType(element, "rt", "r"), terms), result))
+        usual = 32 if problem.controls.batch_invariant else typical(results), typical(terms.array.shape[1])
+        block, as_terms = block_shape(*usual), partial(Passed, TensorType(element, "rt", "r"))
+        if needs_thinning(*usual):
+            fewer = self.scratch(name, element, (results, THINNED), (0, 1))
+            self.folds.append((thin, reduction, block, as_terms(terms), as_terms(fewer)))
+            terms = fewer
+        self.folds.append((fold, reduction, block, problem.merges or name in problem.begun, as_terms(terms), result))
         return "m" * folded[0] + "n" * folded[1], Passed(matrix_type(partials.array, "mnl"), partials)
 
     def _fold(self) -> None:
         for arguments in self.folds:
-            self.add(fold, *arguments)
+            self.add(*arguments)
 
 
 def _indexed(matrix: Any, index: Index | None) -> Any:
