@@ -24,6 +24,12 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not (item.get_closest_marker("gpu") and is_simulated(item))]
 
 
+def pytest_collection_finish():
+    """Traces are full of small objects, and each full collection would walk through all of them, and torch and JAX."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 100)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and why_no_gpu():
         pytest.skip(why_no_gpu())

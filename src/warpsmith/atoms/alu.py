@@ -14,7 +14,7 @@ from ..ir import Elementwise
 def represent(value: Any, dtype: DType) -> Any:
     """`value` in the form that meanings take: a Python int or bool if uniform and integral, else NumPy's."""
     if isinstance(value, np.ndarray) and value.ndim:
-        return value.astype(dtype.numpy, copy=False)
+        return value if value.dtype is dtype.numpy else value.astype(dtype.numpy, copy=False)
     if dtype is boolean:
         return bool(value)
     if dtype.is_float:
@@ -24,10 +24,29 @@ def represent(value: Any, dtype: DType) -> Any:
 
 
 def elementwise(name: str, function: Callable[..., Any], result: DType, cuda: str, **details: Any) -> Elementwise:
-    return Elementwise(name, lambda *operands: represent(function(*operands), result), result, cuda, **details)
+    least = -(1 << result.width - 1) if result.kind == "signed" else 0
+    beyond = least + (1 << result.width) if result.is_integer else least
+
+    def meaning(*operands: Any) -> Any:
+        value = function(*operands)
+        # Most of what a kernel computes is a uniform integer that did not wrap.
+        return value if type(value) is int and least <= value < beyond else represent(value, result)
+
+    return Elementwise(name, meaning, result, cuda, **details)
+
+
+def _natural(a: Any, b: Any) -> bool:
+    """Whether Python's division is C's for these, in every lane."""
+    return type(b) is int and b > 0 and (a.item(a.argmin()) if isinstance(a, np.ndarray) else a) >= 0
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return a % b if _natural(a, b) else a - _quotient(a, b) * b
 
 
 def _quotient(a: Any, b: Any) -> Any:
+    if _natural(a, b):
+        return a // b
     b = b + (b == 0)  # dividing by zero is undefined but does not trap, and idle lanes hold anything
     return a // b + ((a % b != 0) & ((a < 0) != (b < 0)))
 
@@ -36,7 +55,7 @@ _OPERATORS: dict[str, tuple[Callable[[Any, Any], Any], str, int]] = {
     "*": (operator.mul, "*", 5),
     "/": (operator.truediv, "/", 5),
     "//": (_quotient, "/", 5),
-    "%": (lambda a, b: a - _quotient(a, b) * b, "%", 5),
+    "%": (_remainder, "%", 5),
     "+": (operator.add, "+", 6),
     "-": (operator.sub, "-", 6),
     "<<": (lambda a, b: a << (b & 63), "<<", 7),
@@ -84,7 +103,7 @@ def absolute(dtype: DType) -> Elementwise:
 @cache
 def select(dtype: DType) -> Elementwise:
     def meaning(condition: Any, a: Any, b: Any) -> Any:
-        if isinstance(condition, np.ndarray) or np.shape(a) != np.shape(b):
+        if isinstance(condition, np.ndarray) or getattr(a, "shape", ()) != getattr(b, "shape", ()):
             return np.where(condition, np.asarray(a, dtype.numpy), np.asarray(b, dtype.numpy))
         return a if condition else b
 

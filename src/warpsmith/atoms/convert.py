@@ -47,17 +47,16 @@ def convert(source: DType, target: DType) -> Elementwise:
         # The compiler would move a cast up to the end of a mainloop, and spill by widening every sum at once.
         definition = ptx_function("i32_to_f64", "cvt.rn.f64.s32 %0, %1;", "double", "int x")
         return elementwise("convert", lambda x: x, f64, "i32_to_f64({0})", definition=definition)
+    if not (source.is_float and target.is_integer):
+        return elementwise("convert", lambda x: x, target, f"{NATIVE[target]}({{0}})")
+    limits = np.iinfo(target.numpy)
 
-    def meaning(x: Any) -> Any:
-        if source.is_float and target.is_integer:
-            limits = np.iinfo(target.numpy)
-            return np.clip(np.nan_to_num(np.trunc(x).astype(np.longdouble)), limits.min, limits.max)
-        return x
+    def saturated(x: Any) -> Any:
+        return np.clip(np.nan_to_num(np.trunc(x).astype(np.longdouble)), limits.min, limits.max)
 
-    inner = "{0}"
-    if source.is_float and target.is_integer and target.width < 32:  # C++ would wrap these, by way of an int
-        inner = f"min(max(int({{0}}), {np.iinfo(target.numpy).min}), {np.iinfo(target.numpy).max})"
-    return elementwise("convert", meaning, target, f"{NATIVE[target]}({inner})")
+    # C++ would wrap the narrow ones, by way of an int.
+    inner = f"min(max(int({{0}}), {limits.min}), {limits.max})" if target.width < 32 else "{0}"
+    return elementwise("convert", saturated, target, f"{NATIVE[target]}({inner})")
 
 
 def as_tf32(x: Any) -> Any:

@@ -9,7 +9,7 @@ from ..dtypes import u32
 from ..ir import Atom, Immediate
 from . import mbarrier
 from .groups import Groups
-from .machine import GLOBAL, SHARED, Event, Fault, Hold, Warp, active_lanes, atom, converged, lanes, uniform
+from .machine import GLOBAL, SHARED, Event, Fault, Hold, Warp, active_lanes, atom, converged, lanes, some, uniform
 
 
 class Copies(Groups):
@@ -31,21 +31,25 @@ def cp_async(width: int) -> Atom:
     def cp_async(warp: Warp, destination: Any, source: Any, size: Any) -> None:
         copies, who = warp.unit(Copies), active_lanes(warp)
         to, start, sizes = (lanes(operand)[who].astype(np.int64) for operand in (destination, source, size))
-        if sizes.max() > width or (start[sizes > 0] % width).any():
+        if some(sizes > width) or np.count_nonzero(start[sizes > 0] % width):
             raise Fault(f"cp.async reads up to {width} bytes, from an address that is a multiple of {width}")
         # No one ever learns of this event: on landing, the copy becomes an ordinary write by its thread.
         hold = Hold(
             "a cp.async", Event(copies, 1), "Commit it and wait for it, and then synchronise", async_proxy=False
         )
-        whole, part = sizes == width, (np.arange(width) < sizes[:, None]) & (sizes[:, None] < width)
+        whole, singles = sizes == width, None
         vectors = warp.reading("global", start[whole], width, who[whole])
-        singles = warp.reading("global", (start[:, None] + np.arange(width))[part], 1, who[part.nonzero()[0]])
+        if np.count_nonzero(partial := sizes % width):
+            part = np.arange(width) < partial[:, None]
+            singles = warp.reading("global", (start[:, None] + np.arange(width))[part], 1, who[part.nonzero()[0]])
         cells, settle = warp.writing("shared", to, width, who, hold), warp.settler(to, width, who)
         cells.poison()
 
         def land() -> None:
             data, byte = np.zeros((len(who), width), np.uint8), np.dtype(np.uint8)
-            data[whole], data[part] = vectors.get(byte), singles.get(byte).ravel()
+            data[whole] = vectors.get(byte)
+            if singles is not None:
+                data[part] = singles.get(byte).ravel()
             cells.set(data)
             settle()
 

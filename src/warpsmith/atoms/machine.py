@@ -178,13 +178,27 @@ class Warp(Scope, Protocol):
     def fence_registers(self) -> None: ...
 
 
+def some(flags: Array) -> bool:
+    """`flags.any()` for booleans. On a warp's worth of them, NumPy's reductions take ten times as long."""
+    return 1 in flags.tobytes()
+
+
+def every(flags: Array) -> bool:
+    return 0 not in flags.tobytes()
+
+
+def bounds(numbers: Array) -> tuple[int, int]:
+    """The least and the greatest, likewise without a reduction."""
+    return numbers.item(numbers.argmin()), numbers.item(numbers.argmax())
+
+
 def active_lanes(warp: Warp) -> Array:
     return warp.active.nonzero()[0]
 
 
 def lanes(value: Any) -> Array:
     """A scalar operand as an array over the lanes, uniform or not."""
-    return value if isinstance(value, np.ndarray) else np.full(32, value)
+    return value if isinstance(value, np.ndarray) else np.array(value).repeat(32)
 
 
 def each_lane(warp: Warp, *operands: Any) -> Iterator[tuple[Any, ...]]:
@@ -194,14 +208,14 @@ def each_lane(warp: Warp, *operands: Any) -> Iterator[tuple[Any, ...]]:
 
 
 def converged(warp: Warp) -> None:
-    if not warp.active.all():
+    if not every(warp.active):
         raise Fault(f"all 32 lanes must run this instruction together, and {warp.active.sum()} do")
 
 
 def uniform(value: Any, what: str) -> Any:
     if not isinstance(value, np.ndarray):
         return value
-    if (value != value[0]).any():
+    if some(value != value[0]):
         raise Fault(f"{what} must be the same in every lane")
     return value[0].item()
 

@@ -30,9 +30,13 @@ def load(space: Space, dtype: DType, count: int) -> Atom:
         enabled=boolean,
     )
     def load(warp: Warp, address: Any, enabled: Any) -> Array:
-        (who,), values = (warp.active & enabled).nonzero(), np.zeros((count, 32), dtype.numpy)
-        values[:, who] = warp.reading(space, lanes(address)[who], count * dtype.itemsize, who).get(dtype.numpy).T
-        return values
+        (who,) = (warp.active & enabled).nonzero()
+        if len(who) == 32:
+            return warp.reading(space, lanes(address), count * dtype.itemsize, who).get(dtype.numpy).T
+        values = np.zeros((32, count), dtype.numpy)
+        if len(who):
+            values[who] = warp.reading(space, lanes(address)[who], count * dtype.itemsize, who).get(dtype.numpy)
+        return values.T
 
     return load
 
@@ -51,7 +55,8 @@ def store(space: Space, dtype: DType, count: int, evict_first: bool = False) -> 
     )
     def store(warp: Warp, address: Any, values: Array, enabled: Any) -> None:
         (who,) = (warp.active & enabled).nonzero()
-        warp.writing(space, lanes(address)[who], count * dtype.itemsize, who).set(values[:, who].T)
+        if len(who):
+            warp.writing(space, lanes(address)[who], count * dtype.itemsize, who).set(values.T.take(who, 0))
 
     return store
 

@@ -52,6 +52,7 @@ FORMS = (
 )
 
 
+@cache
 def fragment_coordinates(rows: int, columns: int, run: int) -> tuple[Array, Array]:
     """The row and column of each (element, lane) of a fragment, with B seen as (N, K).
 

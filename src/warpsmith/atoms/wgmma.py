@@ -1,6 +1,6 @@
 """Hopper's warpgroup MMA: asynchronous, with B in shared memory, and A there or in registers."""
 
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -42,12 +42,9 @@ class Operand:
     """`count` rows from `first` on, of the (M or N, K) matrix that a descriptor describes. K is 32 bytes."""
 
     def __init__(self, warp: Warp, descriptor: int, first: int, count: int, mn_major: bool, hold: Hold) -> None:
-        start, leading, stride = (((descriptor >> shift) & 0x3FFF) << 4 for shift in (0, 16, 32))
-        span = _SPANS[descriptor >> 62]
         if descriptor >> 49 & 7:
             raise Fault("the simulator does not model a descriptor's base offset; align the tile to its swizzle")
-        offsets = _chunk_offsets(leading, stride, span, first, count, mn_major)
-        addresses = swizzled(start + offsets, span) | warp.block.rank << CLUSTER_RANK_SHIFT
+        addresses = _chunk_addresses(descriptor, warp.block.rank, first, count, mn_major)
         self.cells = warp.reading("shared", addresses, 16, ALL_LANES, hold)
         self.mn_major = mn_major
 
@@ -69,6 +66,14 @@ class Fragment:
         return rows
 
 
+@lru_cache(4096)
+def _chunk_addresses(descriptor: int, rank: int, first: int, count: int, mn_major: bool) -> Array:
+    start, leading, stride = (((descriptor >> shift) & 0x3FFF) << 4 for shift in (0, 16, 32))
+    span = _SPANS[descriptor >> 62]
+    offsets = _chunk_offsets(leading, stride, span, first, count, mn_major)
+    return swizzled(start + offsets, span) | rank << CLUSTER_RANK_SHIFT
+
+
 @cache
 def _chunk_offsets(leading: int, stride: int, span: int, first: int, count: int, mn_major: bool) -> Array:
     """Byte offsets of 16-byte chunks: by (row, half of K), or if MN-major by (k, eight rows)."""
@@ -82,10 +87,11 @@ def _chunk_offsets(leading: int, stride: int, span: int, first: int, count: int,
 
 
 @cache
-def _accumulator_coordinates(n: int) -> tuple[Array, Array]:
-    """The row within a warp's 16, and the column, of each (register, lane)."""
+def _accumulator_places(n: int) -> Array:
+    """Where each (register, lane) lies in a warp's 16 rows of `n`."""
     register, lane = np.arange(n // 2)[:, None], np.arange(32)
-    return lane // 4 + 8 * (register // 2 % 2), 8 * (register // 4) + 2 * (lane % 4) + register % 2
+    row, column = lane // 4 + 8 * (register // 2 % 2), 8 * (register // 4) + 2 * (lane % 4) + register % 2
+    return row * n + column
 
 
 class Queues(GroupsByOwner):
@@ -130,7 +136,7 @@ def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_majo
 
         def multiply() -> None:
             # Hardware truncates as it sums, so its last bit or two may differ from this correctly rounded sum.
-            product = (left.matrix(a_type) @ right.matrix(b_type).T)[_accumulator_coordinates(n)]
+            product = (left.matrix(a_type) @ right.matrix(b_type).T).ravel()[_accumulator_places(n)]
             d[...] = (product.astype(np.int32) if total is i32 else product) + (d if accumulate else 0)
 
         warp.block.unit(Queues)[warp.index].open.append(multiply)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..atoms.machine import Array, Event, Lanes
+from ..atoms.machine import Array, Event, Lanes, some
 
 NOBODY = 0
 """The component of memory that was never written."""
@@ -56,7 +56,7 @@ class Clock:
         for owners, more in self.known.items():
             if owners & mask and more is not self.common:
                 np.maximum(knowledge, more, out=knowledge)
-        knowledge[self.first + np.asarray(lanes)] = self.time
+        knowledge[self.first :][lanes] = self.time
         self.time += 1
         return knowledge
 
@@ -64,7 +64,7 @@ class Clock:
         own = self._shared_by(_mask(lanes))
         np.maximum(own, knowledge, out=own)
         if own is self.common and len(self.known) > 1:
-            self.known = {mask: more for mask, more in self.known.items() if more is own or (more > own).any()}
+            self.known = {mask: more for mask, more in self.known.items() if more is own or some(more > own)}
 
     def learn(self, lanes: Lanes, event: Event) -> None:
         own, component = self._shared_by(_mask(lanes)), self.components.of(event.unit)
@@ -79,8 +79,10 @@ class Clock:
         component = self.components.of(unit)
         if len(self.known) == 1:
             return int(self.common[component])
-        counts = [(mask, int(more[component])) for mask, more in self.known.items()]
-        return min(max(count for mask, count in counts if mask >> lane & 1) for lane in map(int, lanes))
+        counts, left = sorted((more.item(component), mask) for mask, more in self.known.items()), _mask(lanes)
+        while left := left & ~counts[-1][1]:  # some lanes do not know the highest count
+            counts.pop()
+        return int(counts[-1][0])
 
     def fence_proxy(self, lanes: Lanes) -> None:
         mask, half = _mask(lanes), self.components.size
@@ -88,7 +90,7 @@ class Clock:
             if owners & mask:
                 fenced = self._shared_by(owners & mask)[half:]
                 np.maximum(fenced, knowledge[:half], out=fenced)
-        self._shared_by(mask)[half + self.first + np.asarray(lanes)] = self.time
+        self._shared_by(mask)[half + self.first :][lanes] = self.time
         self.time += 1
 
     def misses(self, lanes: Array, components: Any, times: Array) -> Array | None:
@@ -97,13 +99,13 @@ class Clock:
         `lanes` broadcasts against the events, so each row may have a lane of its own.
         """
         missed: Array = self.common[components] < times
-        if not missed.any():
+        if not some(missed):
             return None
         missed = missed & (components != self.first + lanes)
         for mask, more in self.known.items():
             if more is not self.common:
                 missed &= (mask >> lanes & 1 == 0) | (more[components] < times)
-        return missed if missed.any() else None
+        return missed if some(missed) else None
 
     def _shared_by(self, mask: int) -> Array:
         if mask not in self.known:
@@ -112,4 +114,6 @@ class Clock:
 
 
 def _mask(lanes: Lanes) -> int:
+    if len(lanes) == 1:
+        return 1 << int(lanes[0])
     return _ALL if len(lanes) == 32 else int(_BITS[lanes].sum())

@@ -1,5 +1,6 @@
 """One warp's run through the IR. This is the definition of what each statement means."""
 
+from collections.abc import Sequence
 from functools import cache
 from types import GeneratorType
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from .. import ir
 from ..atoms.alu import represent
-from ..atoms.machine import Array, Blocking, Fault, lanes
+from ..atoms.machine import Array, Blocking, Fault, every, lanes, some
 from ..layout import Layout, size
 from .machine import Warp
 from .memory import POISON
@@ -18,29 +19,28 @@ from .registers import Span
 class Interpreter:
     """A uniform scalar is a Python or NumPy number, any other scalar is (lane,), and an array is (register, lane)."""
 
-    def __init__(self, warp: Warp, values: dict[ir.Value, Any], accumulators: set[ir.Value]) -> None:
+    def __init__(self, warp: Warp, values: dict[ir.Value, Any]) -> None:
         self.warp = warp
         self.values = values
-        self.accumulators = accumulators
-        """The variables that MMAs borrow, whose every use is checked."""
+        self.code = warp.cluster.code
 
     def run(self, block: ir.Block) -> Blocking:
         warp, values = self.warp, self.values
-        for statement in block:
-            warp.statement = statement
-            operands = [values[operand] for operand in statement.operands]
+        for statement, fetch, compute, target in self.code.steps[id(block)]:
+            if compute:
+                values[target] = compute(*fetch(values))
+                continue
+            warp.statement, operands = statement, fetch(values)
             result: Any = None
             match statement:
-                case ir.Compute():
-                    result = statement.operation.meaning(*operands)
-                case ir.Take():
-                    result = self.take(statement, *operands)
                 case ir.Call():
                     result = statement.atom.meaning(warp, *self.arguments(statement, operands))
                     if isinstance(result, GeneratorType):
                         result = yield from result
-                    if statement.result is not None:
-                        result = represent(result, statement.result.dtype)
+                    if target is not None:
+                        result = represent(result, target.dtype)
+                case ir.Take():
+                    result = self.take(statement, *operands)
                 case ir.Assign():
                     self.assign(statement, *operands)
                 case ir.Branch():
@@ -53,21 +53,21 @@ class Interpreter:
                     warp.role = statement.name
                     yield from self.run(statement.blocks[0])
                 case ir.Join():
-                    dtype = statement.operands[0].dtype.numpy
-                    result = np.vstack([lanes(part).astype(dtype) for part in operands])
+                    dtype = target.dtype.numpy
+                    result = np.concatenate([lanes(part).astype(dtype) for part in operands], None).reshape(-1, 32)
                 case ir.Declare(result=ir.Value(dtype=dtype, length=length) as variable):
                     self.use(variable, 0, length or 1, "declared")
                     poison = np.full((length or 1, 32 * dtype.itemsize), POISON, np.uint8).view(dtype.numpy)
                     result = poison if length else poison[0]
-            if statement.result is not None:
-                values[statement.result] = result
+            if target is not None:
+                values[target] = result
 
     def masked(self, block: ir.Block, condition: Any) -> Blocking:
         outer = self.warp.active
         if not isinstance(condition, np.ndarray):
             if condition:
                 yield from self.run(block)
-        elif (inner := outer & condition).any():
+        elif some(inner := outer & condition):
             self.warp.active = inner
             yield from self.run(block)
             self.warp.active = outer
@@ -75,20 +75,24 @@ class Interpreter:
     def loop(self, loop: ir.Loop, index: Any, stop: Any, step: Any) -> Blocking:
         assert loop.result is not None
         alive: Any = True
-        while np.any(self.warp.active & (alive := alive & (index < stop))):
-            if np.any(self.warp.active & alive & (step <= 0)):
+        while self.anywhere(alive := alive & (index < stop)):
+            if self.anywhere(alive & (step <= 0)):
                 self.warp.statement = loop
                 raise Fault("this loop never ends, as its step is not positive")
             self.values[loop.result] = index
             yield from self.masked(loop.blocks[0], alive)
             index = index + step
 
+    def anywhere(self, condition: Any) -> bool:
+        """Whether it holds in an active lane."""
+        return some(self.warp.active & condition) if isinstance(condition, np.ndarray) else bool(condition)
+
     def assign(self, statement: ir.Assign, stored: Any, offset: int, value: Any) -> None:
         variable, active = statement.operands[0], self.warp.active
         if variable.length is not None:
             self.use(variable, offset, statement.count, "written")
             np.copyto(_window(stored, offset, statement.count), np.asarray(value, stored.dtype), where=active)
-        elif active.all():
+        elif every(active):
             self.values[variable] = value
         else:
             dtype = variable.dtype.numpy
@@ -97,12 +101,12 @@ class Interpreter:
     def take(self, take: ir.Take, source: Any, offset: int) -> Any:
         if take.operands[0].length is None:
             return source
-        picks, extent = _picks(take.layout)
+        picks, extent = _picks(take.layout.shape, take.layout.stride)
         self.use(take.operands[0], offset, extent, "read")
-        taken = _window(source, offset, extent)[picks]
+        taken = _window(source, offset, extent).take(picks, 0)
         return taken if take.result is not None and take.result.length else taken[0]
 
-    def arguments(self, call: ir.Call, operands: list[Any]) -> list[Any]:
+    def arguments(self, call: ir.Call, operands: Sequence[Any]) -> Sequence[Any]:
         if len(operands) == len(call.atom.operands):
             return operands
         arguments = []
@@ -115,13 +119,14 @@ class Interpreter:
         return arguments
 
     def use(self, variable: ir.Value, offset: int, count: int, verb: str) -> None:
-        if variable in self.accumulators:
+        if variable in self.code.accumulators and self.warp.checks:
             self.warp.loans.use(Span(variable, offset, offset + count), verb, self.warp.site())
 
 
 @cache
-def _picks(layout: Layout) -> tuple[Array, int]:
-    picks = np.broadcast_to(layout(np.arange(size(layout))), size(layout))
+def _picks(shape: Any, stride: Any) -> tuple[Array, int]:
+    layout = Layout(shape, stride)
+    picks = np.broadcast_to(layout(np.arange(size(layout))), size(layout)).copy()
     return picks, int(picks.max()) + 1
 
 

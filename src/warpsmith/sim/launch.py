@@ -11,6 +11,7 @@ from .. import ir
 from ..atoms.alu import represent
 from ..atoms.machine import Blocking, Fault, Wait
 from ..errors import DeadlockError, SimulationError
+from .code import Code
 from .interpreter import Interpreter
 from .machine import Background, Block, Cluster, Warp, check_lifetime
 from .memory import GlobalMemory
@@ -18,11 +19,8 @@ from .memory import GlobalMemory
 
 def simulate(kernel: ir.Kernel, arguments: Mapping[ir.Value, Any], checks: bool = True) -> None:
     """Run `kernel` on host memory. `arguments` has a number for each argument, extent and stride."""
-    statements = list(ir.walk(kernel.body))
-    operands = (operand for statement in statements for operand in statement.operands)
-    values: dict[ir.Value, Any] = {one: one.value for one in operands if isinstance(one, ir.Constant)}
-    calls = (statement for statement in statements if isinstance(statement, ir.Call) and checks)
-    accumulators = {value for call in calls for kind, value, _ in call.arguments() if isinstance(kind, ir.InOut)}
+    code = Code(kernel.body)
+    values = dict(code.constants)
     grid = tuple(ir.evaluate(extent, arguments) for extent in kernel.grid)
     memory = GlobalMemory(kernel, arguments)
     with np.errstate(all="ignore"):
@@ -31,25 +29,24 @@ def simulate(kernel: ir.Kernel, arguments: Mapping[ir.Value, Any], checks: bool 
                 values[value] = value.fields(arguments)
             else:
                 values[value] = represent(ir.evaluate(value, arguments), value.dtype)
+        ranks = range(kernel.cluster)
         corners = itertools.product(range(grid[2]), range(grid[1]), range(0, grid[0], kernel.cluster))
         for wave in [list(corners)] if kernel.cooperative else ([corner] for corner in corners):
             clusters = {
-                Cluster(kernel, memory, checks): [Block(kernel, (x + i, y, z), grid) for i in range(kernel.cluster)]
+                Cluster(kernel, code, memory, checks): [Block(kernel, (x + i, y, z), grid) for i in ranks]
                 for z, y, x in wave
             }
-            _run_together(kernel, clusters, values, accumulators)
+            _run_together(kernel, clusters, values)
 
 
-def _run_together(
-    kernel: ir.Kernel, clusters: dict[Cluster, list[Block]], values: dict[ir.Value, Any], accumulators: set[ir.Value]
-) -> None:
+def _run_together(kernel: ir.Kernel, clusters: dict[Cluster, list[Block]], values: dict[ir.Value, Any]) -> None:
     programs = {}
     for cluster, blocks in clusters.items():
         for block in blocks:
             buffers: dict[ir.Value, Any] = {one: cluster.shared.address(one, block.rank) for one in kernel.buffers}
             for index in range(kernel.threads // 32):
                 warp = Warp(index, block, cluster)
-                programs[warp] = Interpreter(warp, values | buffers, accumulators).run(kernel.body)
+                programs[warp] = Interpreter(warp, values | buffers).run(kernel.body)
     try:
         _run(kernel, [cluster.background for cluster in clusters], programs)
         for cluster, blocks in clusters.items():

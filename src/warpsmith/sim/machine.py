@@ -13,7 +13,8 @@ from ..atoms.machine import ALL_LANES, Array, Event, Fault, Hold, Lanes, Site, S
 from ..atoms.sync import PREVIOUS_KERNEL
 from . import traffic
 from .clocks import Clock, Components
-from .memory import Cells, GlobalMemory, SharedMemory, name_of, pitch
+from .code import Code
+from .memory import Cells, GlobalMemory, Origins, SharedMemory, name_of, pitch
 from .races import Access, History
 from .registers import Loans, Span
 
@@ -36,9 +37,10 @@ class Scope:
 
 
 class Cluster(Scope):
-    def __init__(self, kernel: ir.Kernel, memory: GlobalMemory, checks: bool) -> None:
+    def __init__(self, kernel: ir.Kernel, code: Code, memory: GlobalMemory, checks: bool) -> None:
         super().__init__(kernel.cluster * kernel.threads // 32)
         self.kernel, self.size, self.memory, self.checks = kernel, kernel.cluster, memory, checks
+        self.code = code
         self.shared = SharedMemory(kernel.buffers, kernel.cluster)
         self.background: Background = deque()
         """Asynchronous work not yet done, with who started it and where."""
@@ -79,10 +81,11 @@ class Warp(Scope):
         self.loans = Loans(self.clock)
         self.in_out: Span
         """The registers that the current instruction updates in place."""
+        self._name = f"{block}, warp {index}"
         self._sites: dict[ir.Statement, int] = {}
 
     def __str__(self) -> str:
-        return f"{self.block}, warp {self.index}" + (f" ({self.role})" if self.role else "")
+        return f"{self._name} ({self.role})" if self.role else self._name
 
     def site(self, hold: Hold | None = None) -> Site:
         return self.cluster.sites[self._site_number(hold)]
@@ -152,12 +155,8 @@ class Warp(Scope):
             self.cluster.sites.append(Site(str(self), self.statement.location, what, advice))
         return self._sites[key]
 
-    def _origins(self) -> list[ir.Value]:
-        """What the instruction's addresses point into. Nothing, which allows everything, if any is unknown."""
-        assert isinstance(self.statement, ir.Call)
-        addresses = [value for kind, value, _ in self.statement.arguments() if isinstance(kind, ir.Address)]
-        origins = [address.origin for address in addresses if address.origin is not None]
-        return origins if len(origins) == len(addresses) else []
+    def _origins(self) -> Origins:
+        return self.cluster.code.origins[self.statement]
 
 
 def check_lifetime(block: Block, cluster: Cluster) -> None:

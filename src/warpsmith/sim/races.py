@@ -7,7 +7,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from ..atoms.machine import ALL_LANES, Array, Fault, Hold, Site
+from ..atoms.machine import ALL_LANES, Array, Fault, Hold, Site, bounds, every
 from .clocks import NOBODY, Clock
 
 
@@ -46,7 +46,7 @@ class History:
         """`offsets` count bytes through the buffer, in each block in turn, `pitch` apart."""
         cells, clock = self._cells(offsets, width), access.clock
         writers = self.writer[cells]
-        if self.uninitialised is None and not writers.all():
+        if self.uninitialised is None and np.count_nonzero(writers) < writers.size:
             unwritten = cells[writers == NOBODY]
             fault = self._fault(access, "uninitialised read of", "reads", unwritten, "which nothing has written")
             self.uninitialised = fault, self.sites[access.site]
@@ -67,7 +67,7 @@ class History:
         self._follow_writes(cells, self.writer[cells], access, "writes", offsets.shape)
         for reader, reads in self.reads.items():
             is_warp = reader <= clock.components.threads
-            if reads.latest > clock.common[reader : reader + (32 if is_warp else 1)].min():
+            if reads.latest > bounds(clock.common[reader : reader + (32 if is_warp else 1)])[0]:
                 self._follow_reads(cells, reader, reads, access, offsets.shape)
 
         if access.hold:
@@ -99,7 +99,7 @@ class History:
     def _follow_reads(self, cells: Array, reader: int, reads: _Reads, access: Access, shape: tuple[int, ...]) -> None:
         clock, readers, times = access.clock, np.array(reader), reads.time[cells][..., None]
         if reader <= clock.components.threads:
-            if times.max() <= clock.common[reader : reader + 32].min():
+            if bounds(times)[1] <= bounds(clock.common[reader : reader + 32])[0]:
                 return
             readers, times = reader + ALL_LANES, times * (reads.lanes[cells][..., None] >> ALL_LANES & 1)
         for lanes in _askers(access, shape, readers, times):
@@ -135,6 +135,6 @@ def _askers(access: Access, shape: tuple[int, ...], components: Array, times: Ar
     """The lanes that must know of the events: each row's own, or else every issuing lane in turn."""
     if access.lanes.shape == shape:
         return [access.lanes[:, None]]
-    if len(access.lanes) > 1 and (access.clock.common[components] >= times).all():
+    if len(access.lanes) > 1 and every(access.clock.common[components] >= times):
         return []
     return list(access.lanes.reshape(-1, 1, 1))
