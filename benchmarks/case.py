@@ -23,6 +23,8 @@ class Case:
     """The formula, where the peer cannot take float64."""
     tuned: Callable | None = None
     """Given one set of arguments, it gives a third contender."""
+    moved_bytes: int = 0
+    """Where those say more than its flops."""
 
     def input_sets(self):
         """Enough to overflow L2 three times, so that no call finds its operands there."""
@@ -43,7 +45,8 @@ class Case:
             raise AssertionError(f"{self.label} is wrong, with a relative error of {error}")
         sides = {"ours": self.ours, "peer": self.peer} | ({"tuned": self.tuned(*sets[0])} if self.tuned else {})
         times = race({f"{side}_us": [partial(call, *inputs) for inputs in sets] for side, call in sides.items()})
-        return {"case": self.label, "flops": self.flops, **times, "error": f"{error:.1e}"}
+        work = {"bytes": self.moved_bytes} if self.moved_bytes else {"flops": self.flops}
+        return {"case": self.label, **work, **times, "error": f"{error:.1e}"}
 
 
 def normal(*shape, dtype=torch.bfloat16, major="row"):

@@ -57,6 +57,8 @@ def _time(row, side):
     if side not in row:
         return ""
     time = f"{row[side] / 1e3:.0f} ms" if row[side] >= 1e4 else f"{row[side]:.1f} µs"
+    if "bytes" in row:
+        return f"{time}, {row['bytes'] / row[side] / 1e6:.2f} TB/s"
     return f"{time}, {row['flops'] / row[side] / 1e6:.0f} TFLOP/s" if row.get("flops") else time
 
 

@@ -10,6 +10,7 @@ from .functions import checkpoints
 from .functions.indexed import Indexed
 from .functions.runner import GemmRunner
 from .integrations.functions import (
+    attention,
     conv1d,
     conv2d,
     conv3d,
@@ -125,6 +126,7 @@ __all__ = [
     "Transport",
     "Uint8",
     "WarpsmithProvider",
+    "attention",
     "available_heuristics",
     "available_providers",
     "checkpoints",

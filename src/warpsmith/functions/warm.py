@@ -7,8 +7,8 @@ from ..operators.plans import Launches
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
 from ..runtime.overlap import Argument, Guard
 
-Call = Callable[[Any, list[int]], None]
-"""Takes any array of the call, and the address in each slot."""
+Call = Callable[[Any, list[Any]], None]
+"""Takes any array of the call, and the address or number in each slot."""
 
 _MAX_CALLS = 4096
 CALLS: dict[Hashable, Any] = {}

@@ -2,6 +2,7 @@
 
 import sys
 
+from ..functions import attention as _attention
 from ..functions import conv as _conv
 from ..functions import dequantize as _dequantize
 from ..functions import grouped as _grouped
@@ -16,6 +17,7 @@ quantize, dequantize = public(_quantize.quantize), public(_dequantize.dequantize
 conv1d, conv2d, conv3d = public(_conv.conv1d), public(_conv.conv2d), public(_conv.conv3d)
 conv_transpose1d, conv_transpose2d = public(_conv.conv_transpose1d), public(_conv.conv_transpose2d)
 conv_transpose3d = public(_conv.conv_transpose3d)
+attention = public(_attention.attention)
 conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array

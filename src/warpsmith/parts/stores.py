@@ -9,6 +9,7 @@ from ..dtypes import DType, u8
 from ..lang import (
     Tensor,
     TensorSpec,
+    Value,
     elect_one,
     fence_proxy_async,
     lane_index,
@@ -57,22 +58,22 @@ class Staging:
             tma.wait_until_read()  # shared memory must outlive the stores that read it
 
     @contextmanager
-    def laid_out(self, fragment: Fragment, first: int, spec: TensorSpec) -> Iterator[Tensor]:
-        """A free buffer, filled with the fragment's columns from `first` on, for the block to send on its way."""
+    def laid_out(self, values: Value, first: int, spec: TensorSpec) -> Iterator[Tensor]:
+        """A free buffer, filled with a fragment's columns from `first` on, for the block to send on its way."""
         box, lane = spec.bind(self.own_staging[:, self.turn]), lane_index()
         with when(elect_one()):
             tma.wait_until_read(pending=self.buffers - 1)
         sync_warp()  # the other lanes learn from the elected one that the buffer is free
         if box.dtype.width == 16:
             for j in unrolled(box.shape[1] // 16):
-                packed = fragment.values.chunk(first // 16 + j, 8).to(box.dtype)
+                packed = values.chunk(first // 16 + j, 8).to(box.dtype)
                 if box.contiguous_mode == 0:
                     stmatrix(box, (lane // 8 % 2 * 8, j * 16 + lane // 16 * 8 + lane % 8), packed, transpose=True)
                 else:
                     stmatrix(box, (lane % 16, j * 16 + lane // 16 * 8), packed)
         else:
             for j in unrolled(box.shape[1] // 4):
-                pair = fragment.values.chunk(first // 4 + j, 2).to(box.dtype)
+                pair = values.chunk(first // 4 + j, 2).to(box.dtype)
                 box.store((j % 2 * 8 + lane // 4, j // 2 * 8 + lane % 4 * 2), pair)
         yield box
         self.turn ^= self.buffers - 1
@@ -115,7 +116,7 @@ class RowStore:
         (m, n), plane = region.extent(*self.tensor.shape[:2]), self.tensor.plane(region.batch)
         own = lane_index() * vector
         for first in range(0, region.columns, columns):
-            with self.staging.laid_out(fragment, first, self.spec) as box:
+            with self.staging.laid_out(fragment.values, first, self.spec) as box:
                 sync_warp()  # every lane's elements, before the rows are read
                 start = region.column + first + own
                 rows = plane.at_offset(plane.layout(region.row, start))
@@ -142,7 +143,7 @@ class LineStore:
         runs = (divmod(lane_index() + turn, across) for turn in range(0, WARP_ROWS * columns // matrix.vector, 32))
         starts = [(line, run * matrix.vector)[:: -1 if self.by_column else 1] for line, run in runs]
         for first in range(0, region.columns, columns):
-            with self.staging.laid_out(fragment, first, self.spec) as box:
+            with self.staging.laid_out(fragment.values, first, self.spec) as box:
                 sync_warp()  # every lane's elements, before the rows are read
                 for (row, column), values in [(start, box.load(start, matrix.vector)) for start in starts]:
                     place = batch + matrix.place(0, region.row + row) + matrix.place(1, region.column + first + column)
@@ -178,7 +179,7 @@ class TmaStore:
         region = fragment.region
         last = getattr(region.ends, self.ragged) if self.ragged else region.batch
         for first in range(0, region.columns, self.map.box[1]):
-            with self.staging.laid_out(fragment, first, self.spec) as box:
+            with self.staging.laid_out(fragment.values, first, self.spec) as box:
                 fence_proxy_async()  # each lane's writes, before TMA reads them
                 sync_warp()  # and all lanes' fences, before the elected one starts the copy
                 with when(elect_one()):

@@ -1,0 +1,35 @@
+"""The backward pass of `attention`, for the frameworks."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..operators import attention_launches
+from ..operators.attention_problem import AttentionProblem, Span, by_row, turned
+from ..runtime.overlap import Guard
+from .attention import span_of
+from .warm import described, on_current_stream, planned
+
+_RESULTS = "d_q", "d_k", "d_v"
+
+
+def attention_gradients(
+    results: tuple[Any, Any, Any], *, causal: Any = False, scale: float | None = None, window: Any = None, **arrays: Any
+) -> None:
+    """Fills `results`, which are new arrays like q, k and v. It needs Hopper, and checks nothing.
+
+    `arrays` has those of a call of `attention`, by name, with no page table and none that is empty; its `out` and its
+    `lse`; and their gradients `d_out` and `d_lse`. The last may be None.
+    """
+    given = {name: x for name, x in arrays.items() if x is not None} | dict(zip(_RESULTS, results, strict=True))
+    options = span_of(causal, window), scale is None or scale > 0
+    run, addresses = planned([*given, options], list(given.values()), _plan, given, *options)
+    run(given["q"], addresses, scale)
+
+
+def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool) -> Callable[..., None]:
+    framework, device, arrays = described(given, {})
+    problem, d_lse = AttentionProblem.pose(arrays, span, is_scale_positive), arrays.get("d_lse")
+    d_out, *results = (turned(arrays[name]) for name in ("d_out", *_RESULTS))
+    launches = attention_launches.backward(problem, d_out, d_lse and by_row(d_lse), results)
+    launch = on_current_stream(launches, Guard((), (), ()), framework, device, given["q"])
+    return lambda like, addresses, scale: launch(like, [*addresses, *problem.values(scale)])

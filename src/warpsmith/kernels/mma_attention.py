@@ -1,0 +1,95 @@
+"""Attention by mma.sync, from sm_80 on. Every warp loads and multiplies, and keeps its 16 queries in registers."""
+
+from itertools import product
+
+from ..dtypes import f32
+from ..lang import (
+    Tensor,
+    Value,
+    Variable,
+    copies,
+    join,
+    lane_index,
+    launch,
+    loop,
+    mma,
+    registers,
+    sync_block,
+    wait_for_previous_kernel,
+    warp_index,
+    when,
+    where,
+)
+from ..parts import FragmentReader
+from ..parts.attention import AttentionScheduler, KeyCopier, OnlineSoftmax, Results, Scores, Sequences, Tiling, Work
+from ..parts.region import WARP_ROWS, Index
+from .attention_config import AttentionConfig
+
+_DEPTH = 16
+
+
+def mma_attention(
+    config: AttentionConfig,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sequences: Sequences,
+    scale: Value,
+    bias: Tensor | None,
+    out: Tensor,
+    lse: Tensor | None,
+) -> None:
+    """Its arguments are as in `wgmma_attention`."""
+    tiling, (key_size, value_size), threads = config.tiling, config.sizes, config.tiling.rows // WARP_ROWS * 32
+    scheduler = AttentionScheduler(
+        tiling, sequences, q, k.shape[0], k.shape[2], out.shape[4] if out.dtype is f32 else 1
+    )
+    launch(blocks=scheduler.blocks, threads=threads)
+    keys = KeyCopier(k, key_size, tiling, sequences.page_table, k_major=True)
+    values = KeyCopier(v, value_size, tiling, sequences.page_table, k_major=False)
+    first_row, results = warp_index() * WARP_ROWS, Results(tiling, out, lse)
+    key_reader, value_reader = (FragmentReader(x.tile, 0, _DEPTH, is_a=False) for x in (keys, values))
+    wait_for_previous_kernel()
+
+    def start(work: Work, step: Index) -> None:
+        for copier in (keys, values):
+            copier.start(work, step, threads)
+        copies.commit()
+
+    for work in scheduler.works():
+        sync_block()  # the last reads of the work before
+        start(work, 0)
+        queries, sums = _fragments(q, key_size, tiling, work, first_row), registers(f32, value_size // 2, fill=0.0)
+        mask = Scores(tiling, sequences, work, first_row, bias, scale if config.scales_first else None)
+        softmax = OnlineSoftmax(1.0 if config.scales_first else scale)
+        for step in loop(work.steps):
+            copies.wait()
+            sync_block()  # this stage is full, and everyone has read the other
+            with when(step + 1 < work.steps):
+                start(work, step + 1)
+            scores = registers(f32, tiling.keys // 2, fill=0.0)
+            _multiply(scores, queries, key_reader, keys.stage(step))
+            mask.prepare(scores, step)
+            softmax.weigh(scores)
+            softmax.rescale(sums)
+            _multiply(sums, scores.to(v.dtype), value_reader, values.stage(step))
+        results.store(work, first_row, *softmax.finish(sums))
+
+
+def _fragments(q: Tensor, size: int, tiling: Tiling, work: Work, first_row: Value) -> Value:
+    """A warp's queries, in the order of an accumulator, which is also that of mma.sync's A."""
+    lines, column = [], lane_index() % 4 * 2
+    for down in (0, 8):
+        position, head, exists = work.row(tiling, first_row + lane_index() // 4 + down)
+        line = q.at(q.layout[1], q.layout(position, column, head, work.batch))
+        lines.append((line, where(exists, q.shape[1] - column, 0)))
+    places = product(range(0, size, 8), lines, (0, 1))
+    return join(line.load(first + i, 1, first + i < room) for first, (line, room), i in places)
+
+
+def _multiply(sums: Variable, a: Value, b: FragmentReader, stage: Value) -> None:
+    for k, first in product(range(0, 2 * len(a), _DEPTH), range(0, 2 * len(sums), WARP_ROWS)):
+        block = b.block(stage, first, k)
+        for n in (0, 8):
+            at = (first + n) // 2
+            sums[at] = mma.sync(a.chunk(k // _DEPTH, 8), b.operand(block, n, 8, 0, _DEPTH), sums[at : at + 4])

@@ -1,0 +1,192 @@
+"""Hopper's attention: persistent and warp-specialised, with each softmax running under MMAs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..dtypes import f32, u32
+from ..lang import (
+    Mbarriers,
+    Tensor,
+    Value,
+    Variable,
+    elect_one,
+    launch,
+    loop,
+    registers,
+    role,
+    scheduling_fence,
+    thread_index,
+    variable,
+    wait_for_previous_kernel,
+    warp_index,
+    wgmma,
+    when,
+)
+from ..parts import Pipeline, Staging
+from ..parts.attention import (
+    AttentionScheduler,
+    KeyLoader,
+    OnlineSoftmax,
+    QueryLoader,
+    Results,
+    Scores,
+    Sequences,
+    Work,
+)
+from ..parts.region import WARP_ROWS, Index
+from .attention_config import WgmmaAttentionConfig
+
+
+def wgmma_attention(
+    config: WgmmaAttentionConfig,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sequences: Sequences,
+    scale: Value,
+    bias: Tensor | None,
+    out: Tensor,
+    lse: Tensor | None,
+) -> None:
+    """Where `out` is f32, it has a result for each range of the keys, which `merge_splits` then joins."""
+    tiling, (key_size, value_size), staging = config.tiling, config.sizes, Staging(1)
+    scheduler = AttentionScheduler(
+        tiling, sequences, q, k.shape[0], k.shape[2], out.shape[4] if out.dtype is f32 else 1
+    )
+    launch(blocks=scheduler.blocks)
+    loaders = (
+        QueryLoader(q, key_size, tiling),
+        KeyLoader(k, key_size, tiling, sequences.page_table, k_major=True),
+        KeyLoader(v, value_size, tiling, sequences.page_table, k_major=False),
+    )
+    with when(warp_index() == 1), when(elect_one()):
+        for loader in loaders:
+            loader.map.prefetch()
+    turns, results = _Turns(config.consumers if config.takes_turns else 1), Results(tiling, out, lse, staging)
+    streams, trades = _Streams(config, *loaders), config.consumers > 1
+
+    with role("producer", warps=4, registers=config.producer_registers if trades else None), when(warp_index() == 0):
+        wait_for_previous_kernel()
+        for work in scheduler.works():
+            with when(elect_one()):
+                streams.fill(work)
+
+    with role("consumer", warps=4 * config.consumers, registers=config.consumer_registers if trades else None) as warps:
+        consumer, first_row = (warp_index() - warps.start) // 4, (warp_index() - warps.start) * WARP_ROWS
+        turns.join(consumer)
+        wait_for_previous_kernel()
+        with staging.held_by(warps):
+            for work in scheduler.works():
+                mask = Scores(tiling, sequences, work, first_row, bias, scale if config.scales_first else None)
+                softmax = OnlineSoftmax(1.0 if config.scales_first else scale)
+                sums = _attend(streams, turns, consumer, work, mask, softmax)
+                results.store(work, first_row, *softmax.finish(sums))
+
+
+class _Streams:
+    """A ring each for queries, keys and values, as they come free at different times."""
+
+    def __init__(self, config: WgmmaAttentionConfig, q: QueryLoader, k: KeyLoader, v: KeyLoader) -> None:
+        self.q, self.k, self.v = q, k, v
+        queries, steps = config.stages
+        self.rings = {x: Pipeline(queries if x is q else steps, [x], config.consumers) for x in (q, k, v)}
+
+    def fill(self, work: Work) -> None:
+        """In the order of their use: a step's values come after the next step's keys."""
+        self._fill(self.k, work, 0)
+        with self.rings[self.q].fill() as slot:
+            self.q.load(work, slot)
+        for step in loop(1, work.steps):
+            self._fill(self.k, work, step)
+            self._fill(self.v, work, step - 1)
+        self._fill(self.v, work, work.steps - 1)
+
+    def take(self, loader: QueryLoader | KeyLoader) -> tuple[Tensor, Value]:
+        """Its next tile, and the stage to `release`."""
+        with self.rings[loader].take() as slot:
+            return slot.tiles[loader], slot.stage
+
+    def release(self, loader: QueryLoader | KeyLoader, stage: Value) -> None:
+        self.rings[loader].release(stage)
+
+    def _fill(self, loader: KeyLoader, work: Work, step: Index) -> None:
+        corners = loader.corners(work, step)
+        with self.rings[loader].fill() as slot:
+            loader.load(work, corners, slot)
+
+
+class _Turns:
+    """Make it before the rings, whose synchronisation also publishes its barriers."""
+
+    def __init__(self, members: int) -> None:
+        self.members = members
+        if members > 1:
+            self.barriers = Mbarriers(members)
+            with when(thread_index() == 0):
+                for member in range(members):
+                    self.barriers[member].init(4)
+
+    def join(self, member: Value) -> None:
+        self.member, self.parity = member, variable((member == 0) * 1)  # parity 1 passes at once on a fresh barrier
+
+    @contextmanager
+    def taken(self) -> Iterator[None]:
+        if self.members > 1:
+            self.barriers[self.member].wait(self.parity)
+        yield
+        if self.members > 1:
+            with when(elect_one()):
+                self.barriers[(self.member + 1) % self.members].arrive()
+            self.parity ^= 1
+
+
+def _attend(
+    streams: _Streams, turns: _Turns, consumer: Value, work: Work, mask: Scores, softmax: OnlineSoftmax
+) -> Variable:
+    """The weighted sums of the values. A step's softmax runs while the step before is multiplied by its values."""
+    q, k, v = streams.q, streams.k, streams.v
+    scores, sums = registers(f32, k.rows // 2), registers(f32, v.size // 2, fill=0.0)
+    queries, q_stage = streams.take(q)
+    own = queries.tile((wgmma.ROWS, q.size), (consumer, 0))
+
+    def start_scores() -> Value:
+        keys, stage = streams.take(k)
+        wgmma.fence()
+        wgmma.mma(scores, own, keys, keep=False)
+        wgmma.commit()
+        return stage
+
+    def weigh(step: Index, k_stage: Value) -> None:
+        streams.release(k, k_stage)
+        with when(step == work.steps - 1):
+            streams.release(q, q_stage)
+        mask.prepare(scores, step)
+        softmax.weigh(scores)
+
+    def start_sums(weights: Value) -> Value:
+        values, stage = streams.take(v)
+        wgmma.fence()
+        wgmma.mma(sums, weights.reinterpret(v.dtype), values)
+        wgmma.commit()
+        return stage
+
+    with turns.taken():
+        k_stage = start_scores()
+    wgmma.wait()
+    weigh(0, k_stage)
+    weights = variable(scores.to(v.dtype).reinterpret(u32))
+    for step in loop(1, work.steps):
+        settled = wgmma.settled(weights)
+        with turns.taken():
+            k_stage, v_stage = start_scores(), start_sums(settled)
+        wgmma.wait(pending=1)
+        weigh(step, k_stage)
+        scheduling_fence()  # or ptxas puts the wait before the exponentials
+        wgmma.wait()
+        streams.release(v, v_stage)
+        softmax.rescale(sums)
+        weights.set(scores.to(v.dtype).reinterpret(u32))
+    v_stage = start_sums(wgmma.settled(weights))
+    wgmma.wait()
+    streams.release(v, v_stage)
+    return sums

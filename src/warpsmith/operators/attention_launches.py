@@ -1,0 +1,116 @@
+"""The launches of attention and of its gradients, after a copy of each operand that is not aligned."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..arch import SM90A, Arch
+from ..dtypes import f32, i32
+from ..kernels.attention_backward import attention_backward, attention_statistics
+from ..kernels.attention_config import WgmmaAttentionConfig
+from ..kernels.merge_splits import merge_splits
+from ..kernels.mma_attention import mma_attention
+from ..kernels.repack import repack
+from ..kernels.wgmma_attention import wgmma_attention
+from ..lang import ScalarType, TensorType, ceil_div
+from ..lang.tma import ALIGNMENT
+from ..parts.attention import Sequences
+from ..runtime.overlap import Argument
+from . import attention_menu
+from .attention_problem import AttentionProblem
+from .matrices import alignment, matrix_type, transposed
+from .plans import Launches, Passed, Targets
+from .symbols import divisor
+
+
+def forward(problem: AttentionProblem, card: Arch, sms: int) -> Launches:
+    config = attention_menu.configs(problem, card.cc, sms)[0]
+    is_hopper = isinstance(config, WgmmaAttentionConfig)
+    kernel, launches = (
+        wgmma_attention if is_hopper else mma_attention,
+        Launches(Targets(SM90A if is_hopper else Arch(80), card)),
+    )
+    operands = [_readable(launches, x) for x in (problem.q, problem.k, problem.v)]
+    arguments = config, *operands, _sequences(problem), Passed(ScalarType(f32), problem.numbers), _bias(problem.bias)
+
+    results = _written(_with_one_split(problem.out)), problem.lse and _per_row(_with_one_split(problem.lse))
+    if (splits := attention_menu.splits(problem, config.tiling, sms)) == 1:
+        launches.add(kernel, *arguments, *results)
+        return launches
+    length, size, heads, batch = problem.out.array.shape
+    parts = launches.scratch("parts", f32, (length, ceil_div(size, 4) * 4, heads, batch, splits), (1, 4, 0, 2, 3))
+    partial = _written(parts), _per_row(launches.scratch("part_lse", f32, (length, heads, batch, splits), (3, 0, 1, 2)))
+    launches.add(kernel, *arguments, *partial)
+    launches.add(merge_splits, *partial, *results)
+    return launches
+
+
+def backward(
+    problem: AttentionProblem, d_out: Argument, d_lse: Argument | None, results: Sequence[Argument]
+) -> Launches:
+    """On Hopper, for a problem that has been solved, and has no empty array. The `results` are for q, k and v."""
+    assert problem.lse
+    launches, (length, _, heads, batch) = Launches(Targets(SM90A, SM90A)), problem.q.array.shape
+    q, k, v = (_readable(launches, x) for x in (problem.q, problem.k, problem.v))
+    out, gradient = (_readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
+    statistics = Passed(
+        TensorType(f32, "idhb", "d", alignment=ALIGNMENT),
+        launches.scratch("statistics", f32, (length, 4, heads, batch), (1, 0, 2, 3)),
+    )
+    launches.add(attention_statistics, out, gradient, _per_row(problem.lse), d_lse and _per_row(d_lse), statistics)
+
+    by_query, by_key = attention_menu.backward_configs(problem)
+    sequences, scale, (d_q, d_k, d_v) = (
+        _sequences(problem),
+        Passed(ScalarType(f32), problem.numbers),
+        (_written(_with_one_split(x)) for x in results),
+    )
+    launches.add(
+        attention_backward, by_query, q, gradient, k, v, statistics, sequences, scale, _bias(problem.bias), d_q, None
+    )
+    turned = (
+        sequences.transposed(),
+        scale,
+        _bias(problem.bias and problem.bias._replace(array=transposed(problem.bias.array))),
+    )
+    for wanted in [(d_k, d_v)] if sum(by_key.sizes) <= attention_menu.MOST_SUMS else [(d_k, None), (None, d_v)]:
+        launches.add(attention_backward, by_key, k, v, q, gradient, statistics, *turned, *wanted)
+    return launches
+
+
+def _sequences(problem: AttentionProblem) -> Sequences:
+    tables = {
+        name: Passed(TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x) for name, x in problem.tables.items()
+    }
+    return replace(Sequences(*(Passed(ScalarType(i32), problem.numbers + i) for i in (1, 2, 3))), **tables)
+
+
+def _bias(x: Argument | None) -> Passed | None:
+    return x and Passed(TensorType(x.array.dtype, "ijhb", "j" * (x.array.strides[1] == 1)), x)
+
+
+def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Passed:
+    """A copy has zeros up to the next 16 bytes. Where there are no keys, one of zeros stands in for them."""
+    array, aligned = x.array, TensorType(x.array.dtype, "idhb", "d", alignment=ALIGNMENT)
+    if alignment(array, 1) == ALIGNMENT and 0 not in array.shape and not (in_whole_runs and array.shape[1] % 8):
+        return Passed(aligned, x)
+    length, size, heads, batch = (max(n, 1) for n in array.shape)
+    packed = launches.scratch(x.label, array.dtype, (length, ceil_div(size, 8) * 8, heads, batch), (1, 0, 2, 3))
+    source = array._replace(shape=(array.shape[0] * (0 not in array.shape), size, heads, batch))
+    copy = Passed(matrix_type(packed.array, "rcl", "c"), packed)
+    launches.add(repack, Passed(matrix_type(source, "rcl"), x._replace(array=source)), copy)
+    return Passed(aligned, packed._replace(array=packed.array._replace(shape=(length, size, heads, batch))))
+
+
+def _with_one_split(x: Argument) -> Argument:
+    return x._replace(array=x.array._replace(shape=(*x.array.shape, 1), strides=(*x.array.strides, 0)))
+
+
+def _written(x: Argument) -> Passed:
+    element, size = x.array.dtype, x.array.dtype.itemsize
+    vector = divisor(max(alignment(x.array, 1) // size, 1), x.array.shape[1])
+    vector = vector if vector * size == ALIGNMENT else 1
+    return Passed(TensorType(element, "idhbs", "d" * (vector > 1), alignment=vector * size, vector=vector), x)
+
+
+def _per_row(x: Argument) -> Passed:
+    return Passed(TensorType(f32, "ihbs"[: len(x.array.shape)]), x)

@@ -1,0 +1,166 @@
+"""An attention's arrays, checked against each other."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..dtypes import DType, bf16, boolean, f16, f32, i32, i64, u8
+from ..runtime.overlap import Argument
+from ..runtime.program import Array
+from .matrices import broadcast
+from .views import Shape
+
+LONGEST = 2**29
+"""Of a sequence. Sums of three positions then fit in 32 bits."""
+MAX_HEAD_SIZE = 256
+TABLES = "q_offsets", "kv_offsets", "kv_lengths", "page_table"
+_LEAST_PAGE = 8
+
+
+class Span(NamedTuple):
+    """The keys that a query sees, as in `Sequences`."""
+
+    before: int = LONGEST
+    after: int = LONGEST
+    from_the_end: bool = True
+
+
+@dataclass(frozen=True)
+class AttentionProblem:
+    """Its arrays are (position, element, head, batch), and `lse` is the same without elements."""
+
+    q: Argument
+    k: Argument
+    v: Argument
+    bias: Argument | None
+    tables: Mapping[str, Argument]
+    span: Span
+    out: Argument
+    lse: Argument | None
+    numbers: int
+    """The first of four slots: the scale, and then the fields of the `Span`."""
+    is_scale_positive: bool
+
+    @classmethod
+    def pose(cls, arrays: Mapping[str, Argument], span: Span, is_scale_positive: bool) -> AttentionProblem:
+        """From those that `result_shapes` took, with "out" and perhaps "lse" of the shapes that it gave.
+
+        Every array of the call must be there, as the numbers take the slots that follow.
+        """
+        q, k, v, out = (turned(arrays[name]) for name in ("q", "k", "v", "out"))
+        bias, lse, tables = arrays.get("bias"), arrays.get("lse"), {x: arrays[x] for x in TABLES if x in arrays}
+        if bias:
+            bias = turned(bias._replace(array=broadcast(bias.array, _scores(arrays))))
+        return cls(q, k, v, bias, tables, span, out, lse and by_row(lse), len(arrays), is_scale_positive)
+
+    @property
+    def scales_first(self) -> bool:
+        """As in an `AttentionConfig`."""
+        return bool(self.bias) or not self.is_scale_positive
+
+    def values(self, scale: float | None) -> tuple[float, int, int, int]:
+        """For those slots. Where there are no keys, the one that stands in for them must not be seen."""
+        before, after, from_the_end = Span(-1, 0) if 0 in self.k.array.shape else self.span
+        return self.q.array.shape[1] ** -0.5 if scale is None else float(scale), before, after, int(from_the_end)
+
+    @property
+    def sequences(self) -> int:
+        offsets = self.tables.get("q_offsets")
+        return offsets.array.shape[0] - 1 if offsets else self.q.array.shape[3]
+
+    @property
+    def capacity(self) -> int:
+        """The most keys that one sequence can have."""
+        pages = self.tables.get("page_table")
+        return self.k.array.shape[0] * (pages.array.shape[1] if pages else 1)
+
+    @property
+    def usual_lengths(self) -> tuple[int, int]:
+        """Of a sequence's queries and keys, as far as the host can tell."""
+        lengths = {"q_offsets": self.q.array.shape[0], "kv_offsets": self.capacity}
+        queries, keys = (-(-n // max(self.sequences, 1)) if name in self.tables else n for name, n in lengths.items())
+        return queries, keys
+
+
+def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
+    """Of the result and of its log-sum-exp. Raises TypeError or ValueError for arrays that do not fit together."""
+    _check_types(arrays)
+    q, k, v = (arrays[name].array.shape for name in "qkv")
+    sizes = f"`q` is {q}, `k` is {k} and `v` is {v}"
+    for names, offsets in (("q", "q_offsets"), ("kv", "kv_offsets")):
+        for name in (name for name in names if len(arrays[name].array.shape) != 4 - (offsets in arrays)):
+            raise ValueError(
+                f"{sizes}. `{name}` must be (batch, heads, length, size), or with `{offsets}` (tokens, heads, size)"
+            )
+    if k[:-1] != v[:-1] or q[-1] != k[-1]:
+        raise ValueError(f"{sizes}. `q` and `k` must have one head size, and `v` may differ from `k` only in that")
+    if not all(0 < size <= MAX_HEAD_SIZE for size in (q[-1], v[-1])):
+        raise ValueError(f"{sizes}, and a head's size must be 1 to {MAX_HEAD_SIZE}")
+    if k[1] == 0 or q[1] % k[1]:
+        raise ValueError(f"{sizes}. The heads of `q`, on axis 1, must be a multiple of the {k[1]} of `k`")
+    _check_tables(arrays, sizes)
+    if bias := arrays.get("bias"):
+        _check_bias(bias.array.shape, arrays)
+    return (*q[:-1], v[-1]), q[:-1] if len(q) == 4 else (q[1], q[0])
+
+
+def _check_types(arrays: Mapping[str, Argument]) -> None:
+    element = arrays["q"].array.dtype
+    allowed: dict[str, tuple[DType, ...]] = {"q": (bf16, f16), "k": (element,), "v": (element,), "out": (element,)}
+    allowed |= {"bias": (bf16, f16, f32, boolean, u8), "lse": (f32,)} | dict.fromkeys(TABLES, (i32, i64))
+    for name, (label, _, array) in arrays.items():
+        if array.dtype not in allowed[name]:
+            wanted = " or ".join(x.name for x in allowed[name]) + ", as `q` is" * (name in ("k", "v", "out"))
+            raise TypeError(f"`{label}` is {array.dtype.name}, and must be {wanted}; convert it")
+
+
+def _check_tables(arrays: Mapping[str, Argument], sizes: str) -> None:
+    shapes = {name: x.array.shape for name, x in arrays.items()}
+    if "kv_offsets" in shapes and "page_table" in shapes:
+        raise ValueError("`kv_offsets` and `page_table` both say where the keys are; leave one out")
+    if "page_table" in shapes and "kv_lengths" not in shapes:
+        raise ValueError("`page_table` needs `kv_lengths`, the keys that each sequence has; pass it")
+    batch = (shapes["q_offsets"] or (0,))[0] - 1 if "q_offsets" in shapes else shapes["q"][0]
+    wanted: dict[str, Shape] = {"q_offsets": (max(batch, 0) + 1,), "kv_offsets": (batch + 1,), "kv_lengths": (batch,)}
+    wanted["page_table"] = batch, *(shapes.get("page_table") or (0,))[-1:]
+    for name in (name for name in TABLES if shapes.get(name, wanted[name]) != wanted[name]):
+        rule = {"kv_lengths": "(batch,)", "page_table": "(batch, pages)"}.get(name, "(batch + 1,)")
+        raise ValueError(f"`{name}` is {shapes[name]}, and must be {rule}, where the batch is {max(batch, 0)}")
+    if not shapes.keys() & {"kv_offsets", "page_table"} and shapes["k"][0] != batch:
+        raise ValueError(f"{sizes}, and all must have the batch of {batch}; `expand` keys that the batch shares")
+    if "page_table" in shapes and (shapes["k"][2] % _LEAST_PAGE or not shapes["k"][2]):
+        raise ValueError(f"{sizes}. A page has the keys on axis 2, which must be a multiple of {_LEAST_PAGE}")
+    if max(_scores(arrays)[2:]) >= LONGEST or _scores(arrays)[0] * shapes["q"][1] * _scores(arrays)[2] >= 2**31:
+        raise ValueError(f"{sizes}. Lengths must be under 2^29, and the rows of all heads under 2^31; split the call")
+
+
+def _check_bias(shape: Shape, arrays: Mapping[str, Argument]) -> None:
+    for name in arrays.keys() & {"q_offsets", "kv_offsets"}:
+        raise ValueError(f"`bias` cannot go with `{name}`; pad the sequences to (batch, heads, length, size)")
+    scores = _scores(arrays)
+    if len(shape) > 4 or any(n not in (1, whole) for n, whole in zip(shape[::-1], scores[::-1], strict=False)):
+        raise ValueError(f"`bias` is {shape}, and must broadcast to (batch, heads, queries, keys), which is {scores}")
+
+
+def _scores(arrays: Mapping[str, Argument]) -> Shape:
+    (queries, _, heads, batch), keys = turned(arrays["q"]).array.shape, turned(arrays["k"]).array.shape[0]
+    return batch, heads, queries, keys * (arrays["page_table"].array.shape[1] if "page_table" in arrays else 1)
+
+
+def turned(x: Argument) -> Argument:
+    """As (position, element, head, batch)."""
+    return x._replace(array=_permuted(x.array, (2, 3, 1, 0) if len(x.array.shape) == 4 else (0, 2, 1, None)))
+
+
+def by_row(lse: Argument) -> Argument:
+    """As (position, head, batch)."""
+    return lse._replace(array=_permuted(lse.array, (2, 1, 0) if len(lse.array.shape) == 3 else (1, 0, None)))
+
+
+def _permuted(array: Array, axes: tuple[int | None, ...]) -> Array:
+    """None adds an axis."""
+    shape = tuple(1 if axis is None else array.shape[axis] for axis in axes)
+    strides = tuple(0 if axis is None or array.shape[axis] == 1 else array.strides[axis] for axis in axes)
+    return array._replace(shape=shape, strides=strides)

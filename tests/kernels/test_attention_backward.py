@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+
+import warpsmith as ws
+from tests.attentions import expected_gradients, normal, operands
+from tests.support import bf16, f16, f32
+from warpsmith.functions.attention_gradients import attention_gradients
+
+slow, gpu = pytest.mark.slow, pytest.mark.gpu
+
+
+def gradients(device, q, k, v, d_out, d_lse=None, **options):
+    named = {"q": q, "k": k, "v": v, "d_out": d_out, "d_lse": d_lse} | options
+    named = {name: device.put(x) if isinstance(x, np.ndarray) else x for name, x in named.items()}
+    out, lse = ws.attention(**{name: x for name, x in named.items() if name[:2] != "d_"}, return_lse=True)
+    results = tuple(device.put(np.full_like(x, np.nan)) for x in (q, k, v))
+    attention_gradients(results, out=out, lse=lse, **named)
+    return [device.get(x) for x in results]
+
+
+def assert_close(actual, wanted):
+    for got, want in zip(actual, wanted, strict=True):
+        unit = 2.0**-8 if got.dtype == bf16 else 2.0**-11
+        np.testing.assert_allclose(got.astype(float), want, rtol=unit, atol=3 * unit * max(abs(want).max(initial=0), 1))
+
+
+def check(device, q, k, v, has_lse=False, **options):
+    seeds = (
+        normal(*q.shape[:3], v.shape[3], dtype=q.dtype, seed=3),
+        normal(*q.shape[:3], dtype=f32) if has_lse else None,
+    )
+    assert_close(gradients(device, q, k, v, *seeds, **options), expected_gradients(q, k, v, *seeds, **options))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"causal": True},
+        pytest.param({}, marks=slow),
+        pytest.param({"causal": "top_left", "window": (20, 0)}, marks=slow),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("lengths", [(70, 200), pytest.param((900, 700), marks=gpu)], ids=str)
+def test_masks_with_shared_keys_and_a_gradient_of_the_log_sum_exp(device, lengths, options):
+    check(
+        device,
+        *operands(*(8, 16) if lengths[0] > 800 else (1, 2), *lengths, 64, 8 if lengths[0] > 800 else 1),
+        has_lse=True,
+        **options,
+    )
+
+
+@pytest.mark.parametrize(
+    ("size", "value_size", "dtype"),
+    [
+        pytest.param(128, 128, f16, marks=slow),
+        pytest.param(250, 200, bf16, marks=slow),
+        *(
+            pytest.param(*x, marks=gpu)
+            for x in [(192, 128, bf16), (5, 3, bf16), (96, 96, f16), (32, 256, bf16), (256, 256, f16)]
+        ),
+    ],
+)
+def test_head_sizes_and_rows_that_see_no_key(device, size, value_size, dtype):
+    check(device, *operands(1, 1, 75, 70, size, value_size=value_size, dtype=dtype), causal=True)
+
+
+@slow
+def test_a_bias_and_a_negative_scale(device):
+    bias = normal(2, 9, 70, dtype=f32)
+    bias[0, 3], bias[1, :, ::2] = -np.inf, -1e30
+    check(device, *operands(2, 2, 9, 70, 64, 1), bias=bias, scale=-0.1)
+
+
+def test_keys_beyond_a_length_have_no_effect_and_a_gradient_of_zero(device):
+    q, k, v = operands(2, 1, 9, 200, 64)
+    k[0, :, 70:] = v[0, :, 70:] = k[1] = v[1] = np.nan
+    check(device, q, k, v, kv_lengths=np.array([70, 0], np.int32), causal=True)
+
+
+@slow
+def test_packed_sequences_and_the_padding_around_them(device):
+    q_offsets, kv_offsets = np.array([2, 7, 7, 77, 80], np.int32), np.array([0, 70, 75, 280, 280], np.int32)
+    q, d_out, k, v = normal(84, 2, 64), normal(84, 2, 64, seed=1), normal(285, 1, 64), normal(285, 1, 64, seed=1)
+    wanted = [np.zeros(x.shape) for x in (q, k, v)]
+    for i in range(4):
+        rows, keys = slice(*q_offsets[i : i + 2]), slice(*kv_offsets[i : i + 2])
+        own = (x.swapaxes(0, 1)[None] for x in (q[rows], k[keys], v[keys], d_out[rows]))
+        if keys.start < keys.stop:
+            for whole, part, x in zip(wanted, (rows, keys, keys), expected_gradients(*own, causal=True), strict=True):
+                whole[part] = x[0].swapaxes(0, 1)
+    assert_close(gradients(device, q, k, v, d_out, q_offsets=q_offsets, kv_offsets=kv_offsets, causal=True), wanted)
