@@ -1,4 +1,4 @@
-"""`jax.vmap` over a product, as one product with a further batch axis, or one convolution of more images."""
+"""`jax.vmap` as one call: a product with a further batch axis, or a convolution or an attention of a larger batch."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS, conv_wgrad
 from ...functions.indexed import Indexed
 from ...functions.matmul import gated_matmul, matmul
@@ -41,12 +42,33 @@ def as_one_call(
         whole = _one_product(named, result)
     elif call.function in CONVOLUTIONS and call.function is not conv_wgrad:
         whole = _one_convolution(named)
+    elif call.function is attention:
+        whole = _one_attention(named)
     else:
         return None
     if whole is None:
         return None
     stacked, arrays = Call.of(call.function, whole)
     return replace(stacked, simulator=call.simulator), arrays
+
+
+def _one_attention(named: dict[str, Any]) -> dict[str, Any] | None:
+    """The entries' sequences join one batch. So each has keys of its own, or all share a paged cache."""
+    entries = {name: x for name, x in named.items() if type(x) is _Entry}
+    ranks = {"q": 4, "k": 4, "v": 4, "bias": 4, "kv_lengths": 1, "page_table": 2}
+    is_paged = "page_table" in entries
+    if entries.keys() - ranks.keys() or [entries[name].is_mapped for name in "qkv"] != [True, *[not is_paged] * 2]:
+        return None
+    count, batch = entries["q"].array.shape[:2]
+
+    def joined(name: str, x: _Entry) -> Any:
+        first, *own = (1,) * (ranks[name] - len(x.shape)) + x.shape
+        if not x.is_mapped and (name in ("k", "v") or (name == "bias" and first == 1)):
+            return x.array
+        each = x.array.reshape(count if x.is_mapped else 1, first, *own)
+        return jax.numpy.broadcast_to(each, (count, batch, *own)).reshape(count * batch, *own)
+
+    return named | {name: joined(name, x) for name, x in entries.items()}
 
 
 def _one_convolution(named: dict[str, Any]) -> dict[str, Any] | None:

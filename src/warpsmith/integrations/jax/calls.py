@@ -12,6 +12,7 @@ import numpy as np
 
 from ...dtypes import DType, dtype
 from ...functions import calls
+from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS
 from ...functions.indexed import Indexed
 from ...functions.requests import PRODUCTS, requested
@@ -104,9 +105,12 @@ class Call:
 
     @cached_property
     def _fastest_axes(self) -> dict[int, tuple[int, ...]]:
-        """By slot, the axes that a product's operand may be contiguous along. Any other array is row-major."""
+        """By slot, the axes that an operand may be contiguous along. Any other array is row-major."""
+        named = self.named(count())
+        if self.function is attention:
+            return {slot: (-1,) for name in "qkv" if type(slot := named[name]) is int}
         axes: dict[int, tuple[int, ...]] = {}
-        for name, x in self.named(count()).items():
+        for name, x in named.items():
             for one in x if type(x) is list else [x]:
                 one = one.array if type(one) is Indexed else one
                 if type(one) is ScaledOperand and one.element and one.element.width <= 4:

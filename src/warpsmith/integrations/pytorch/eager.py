@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
+from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS
 from ...functions.described import first_array
 from ...functions.grouped import grouped_matmul
@@ -18,10 +19,11 @@ from ...functions.recipes import Recipe, as_text
 from ...functions.requests import PRODUCTS, requested
 from ...runtime.frameworks import BY_TYPE, NeedsIntegration
 from .. import hand_over
+from . import attention as attending
 from . import autograd, convolutions, ops, sharding
 from .flat import arrays_by_label
 
-_CAST = "a", "b", "x", "gate", "up", "down", "input", "weight", "grad_output"
+_CAST = "a", "b", "x", "gate", "up", "down", "input", "weight", "grad_output", "q", "k", "v"
 _CASTABLE = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -32,7 +34,7 @@ def call(function: Callable[..., Any], named: dict[str, Any]) -> Any:
     if torch._C._is_tracing():
         raise RuntimeError("`torch.jit.trace` cannot record warpsmith's calls; use `torch.export` or `torch.compile`")
     is_product = function in PRODUCTS or function in CONVOLUTIONS
-    if is_product or function is moe:
+    if is_product or function in (moe, attention):
         named = _autocast(named, first.device.type)
     if not is_product:
         return _other(function, named)
@@ -66,6 +68,8 @@ def _other(function: Callable[..., Any], named: dict[str, Any]) -> Any:
     _check(labels, given)
     if sharding.applies(given):
         raise TypeError(f"ws.{function.__name__} takes no DTensor; pass `.to_local()` of each")
+    if function is attention:
+        return attending.call(named)
     for label in autograd.wanting(labels, given):
         advice = ". To train a layer, build it of `gated_matmul` and `grouped_matmul`" * (function is moe)
         raise ValueError(
@@ -93,7 +97,7 @@ def _first_array(named: dict[str, Any]) -> Any:
 def _autocast(named: dict[str, Any], device: str) -> dict[str, Any]:
     """As torch's own products do. With `out` or `precision`, the caller has chosen the types."""
     is_on = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
-    if not is_on or named["out"] is not None or named["precision"] is not None:
+    if not is_on or named["out"] is not None or named.get("precision") is not None:
         return named
     element = torch.get_autocast_dtype(device)
 

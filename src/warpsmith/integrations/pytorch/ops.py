@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from ...functions.attention import attention
+from ...functions.attention_gradients import attention_gradients
 from ...functions.calls import call
 from ...functions.dequantize import dequantize
 from ...functions.moe import moe
@@ -54,8 +56,7 @@ class Op:
     def __call__(self, out: Any, **named: Any) -> Any:
         """`out` may be None, or a tuple with a None for each result that is to be allocated."""
         if not tensors_in(out):
-            with torch.no_grad():
-                outline = flatten(self.allocate(out=out, **named), [])
+            outline = flatten(self.allocate(out=out, **named), [])
             return unflatten(outline, self.tensors(**named, out=out))
         if type(out) is tuple and any(one is None for one in out):
             out = self.allocate(out=out, **named)
@@ -103,10 +104,21 @@ def _by_recipe(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     return each_result
 
 
+def new_attention_gradients(**named: Any) -> list[torch.Tensor]:
+    gradients = results.attention_gradients(**named)
+    if any(isinstance(x, torch.Tensor) and not x.numel() for x in named.values()):
+        return [x.zero_() for x in gradients]
+    incoming = {name: x.resolve_neg() for name in ("d_out", "d_lse") if (x := named[name]) is not None}
+    attention_gradients(gradients, **named | incoming)
+    return list(gradients)
+
+
 PRODUCT = Op("product", _by_recipe(lambda *request: call(*settled(*request))), _by_recipe(results.product))
 PRODUCTS = Op("products", _by_recipe(call_each), _by_recipe(results.products))
 OTHERS = {
     quantize: Op("quantize", quantize, results.quantize),
     dequantize: Op("dequantize", dequantize, results.dequantize),
     moe: Op("moe", moe, results.moe),
+    attention: Op("attention", attention, results.attention),
 }
+ATTENTION_GRADIENTS = Op("attention_gradients", new_attention_gradients, results.attention_gradients)

@@ -8,6 +8,7 @@ import torch
 
 from ...dtypes import DType, dtype, f32, f64
 from ...formats import Format
+from ...functions.attention import axis_order
 from ...functions.dequantize import result_type
 from ...functions.described import first_array, named_kind, reduced_shapes
 from ...functions.indexed import Grouped, Indexed
@@ -18,6 +19,7 @@ from ...functions.problem_lists import rows_of
 from ...functions.quantize import format_for
 from ...functions.recipes import Recipe
 from ...operators import views
+from ...operators.attention_problem import result_shapes
 from ...operators.blueprints import blueprint
 from ...operators.offers import Kind, offer_for
 from ...operators.scaled import ScaledOperand
@@ -71,6 +73,24 @@ def dequantize(q: ScaledOperand, out_dtype: Any, **_: Any) -> Any:
 def moe(x: Any, gate: Any, down: Any, hidden_dtype: Any, **_: Any) -> Any:
     element = result_types(_kind(x), _kind(gate), _kind(down), None, hidden_dtype, None)[1]
     return _empty(first_array(x), shape_of(x), element)
+
+
+def attention(q: Any, k: Any, v: Any, out: Any, return_lse: bool, **others: Any) -> Any:
+    """Those that are given stay."""
+    arrays = {name: x for name, x in ({"q": q, "k": k, "v": v} | others).items() if isinstance(x, torch.Tensor)}
+    if all(type(size) is int for x in arrays.values() for size in (*x.shape, *x.stride())):
+        given = zip(arrays, placeholders(list(arrays), list(arrays.values())), strict=True)
+        result_shapes({name: Argument(name, 0, x.array) for name, x in given})  # or else the call itself raises
+    rows, (result, lse) = q.shape[:-1], out if return_lse and out is not None else (out, None)
+    if result is None:
+        result = _empty(q, (*rows, v.shape[-1]), _kind(q), axis_order(q.shape, q.stride()))
+    if return_lse and lse is None:
+        lse = _empty(q, rows if q.ndim == 4 else rows[::-1], f32)
+    return (result, lse) if return_lse else result
+
+
+def attention_gradients(q: Any, k: Any, v: Any, **_: Any) -> tuple[Any, Any, Any]:
+    return torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
 
 
 def shape_of(x: Any) -> Shape:

@@ -41,7 +41,7 @@ class Jax(DLPack):
         if self.is_fake(x):
             raise NeedsIntegration(
                 "a traced or sharded JAX array has no memory of its own; only `matmul` and its kin, the convolutions, "
-                "`moe`, `quantize` and `dequantize` take one",
+                "`attention`, `moe`, `quantize` and `dequantize` take one",
                 "jax",
             )
         return super().device(x)
