@@ -2,6 +2,7 @@
 
 import numpy as np
 
+import warpsmith as ws
 from tests.support import bf16
 
 
@@ -14,8 +15,8 @@ def operands(batch, heads, queries, keys, size, kv_heads=None, value_size=None, 
     return [normal(batch, *shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
 
 
-def expected(q, k, v, causal=False, scale=None, window=None, bias=None, kv_lengths=None):
-    """The result and its log-sum-exp."""
+def expected(q, k, v, causal=False, scale=None, window=None, bias=None, kv_lengths=None, factors=None):
+    """The result and its log-sum-exp. `factors` are what dropout multiplies the weights by."""
     (batch, heads, queries, size), group = q.shape, q.shape[1] // k.shape[1]
     out, lse = np.zeros((batch, heads, queries, v.shape[-1])), np.full((batch, heads, queries), -np.inf)
     before, after = (np.inf if n is None else n for n in window or (None, None))
@@ -30,12 +31,14 @@ def expected(q, k, v, causal=False, scale=None, window=None, bias=None, kv_lengt
         sees = (scores > -np.inf).any(1)
         largest = scores[sees].max(1, keepdims=True, initial=-np.inf)
         weights = np.exp(scores[sees] - largest)
-        out[b, h, sees] = weights @ own_v / weights.sum(1, keepdims=True)
+        out[b, h, sees] = (
+            weights * (1 if factors is None else factors[b, h, sees, :keys]) @ own_v / weights.sum(1, keepdims=True)
+        )
         lse[b, h, sees] = largest[:, 0] + np.log(weights.sum(1))
     return out, lse
 
 
-def expected_gradients(q, k, v, d_out, d_lse=None, **options):
+def expected_gradients(q, k, v, d_out, d_lse=None, factors=1, **options):
     """Of q, k and v. The weights are what the same attention makes of an identity matrix."""
     keys, group = k.shape[2], q.shape[1] // k.shape[1]
     weights, _ = expected(q, k, np.broadcast_to(np.eye(keys), (*k.shape[:3], keys)), **options)
@@ -44,11 +47,18 @@ def expected_gradients(q, k, v, d_out, d_lse=None, **options):
         d_out.astype(float),
         (np.nan_to_num(x.astype(float)).repeat(group, 1) for x in (k, v)),
     )
-    d_weights = d_out @ v_.swapaxes(2, 3)
+    d_weights = d_out @ v_.swapaxes(2, 3) * factors
     common = (weights * d_weights).sum(-1, keepdims=True) - (0 if d_lse is None else d_lse[..., None])
     d_scores = weights * (d_weights - common) * options.get("scale", q.shape[-1] ** -0.5)
-    by_head = d_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ d_out
+    by_head = d_scores.swapaxes(2, 3) @ q, (weights * factors).swapaxes(2, 3) @ d_out
     return d_scores @ k_, *(x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in by_head)
+
+
+def kept_weights(device, q, k, dropout, seed):
+    """Which ones dropout leaves, as equal scores show on an identity matrix. There may be 256 keys at most."""
+    identity = np.broadcast_to(np.eye(k.shape[2], dtype=k.dtype), (*k.shape[:3], k.shape[2])).copy()
+    placed = map(device.put, (np.zeros_like(q), k, identity))
+    return device.get(ws.attention(*placed, dropout=dropout, seed=device.put(seed))) != 0
 
 
 def assert_close(results, wanted):

@@ -1,10 +1,12 @@
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+from ml_dtypes import float8_e4m3fn
 
 import warpsmith as ws
-from tests.attentions import assert_close, expected, normal, operands
+from tests.attentions import assert_close, expected, kept_weights, normal, operands
 from tests.support import bf16, f16, f32
 from warpsmith.functions import warm
 from warpsmith.operators import attention_menu
@@ -178,3 +180,57 @@ def test_views_of_one_projection_and_of_a_larger_result(device):
 @pytest.mark.parametrize("sizes", [(0, 2, 3, 4), (1, 2, 0, 4), (1, 2, 3, 0)], ids=str)
 def test_empty_axes(device, sizes):
     check(device, *operands(*sizes, 64))
+
+
+@pytest.mark.parametrize("heads", [pytest.param(4, marks=slow), pytest.param(128, marks=gpu)])
+def test_latent_attention_whose_values_are_part_of_its_keys(device, splits, heads):
+    (q, k, _), lengths = operands(2, heads, 1, 128, 576, 1), np.array([70, 9], np.int32)
+    pages, table = paged(k, lengths, 64)
+    cache, tables = device.put(pages), {"page_table": device.put(table), "kv_lengths": device.put(lengths)}
+    results = ws.attention(device.put(q), cache, cache[..., :512], return_lse=True, **tables)
+    assert_close([*map(device.get, results)], expected(q, k, k[..., :512], kv_lengths=lengths))
+
+
+@pytest.mark.parametrize("kernel", ["wgmma"], indirect=True)
+@pytest.mark.parametrize(
+    ("q_type", "queries", "size"),
+    [
+        (bf16, 2, 64),
+        pytest.param(float8_e4m3fn, 140, 40, marks=slow),
+        *(
+            pytest.param(*x, marks=gpu)
+            for x in [(f16, 140, 128), (bf16, 3, 256), (float8_e4m3fn, 300, 128), (f16, 9, 224)]
+        ),
+    ],
+)
+def test_fp8(device, q_type, queries, size):
+    q, k, v = operands(2, 2, queries, 150, size, dtype=float8_e4m3fn)
+    scales = {"k_scale": np.array([0.5, 1.25], f32), "v_scale": np.array([[1], [0.25]], f32)}
+    scales |= {"q_scale": np.array(0.5, f32)} if q_type is float8_e4m3fn else {}
+    out, lse = attend(device, q.astype(q_type), k, v, causal=True, **scales)
+    real = (
+        x.astype(float) * scales.get(f"{name}_scale", np.ones(()))[..., None, None]
+        for name, x in zip("qkv", (q, k, v), strict=True)
+    )
+    wanted = expected(*real, causal=True)
+    np.testing.assert_allclose(lse, wanted[1], atol=2e-3)  # tensor cores add fp8 products in fewer bits
+    assert_close((out, wanted[1]), wanted)
+
+
+def test_dropout_keeps_its_share_and_weighs_the_rest_up(device):
+    (q, k, v), options = operands(1, 2, 70, 64, 64), {"dropout": 0.25, "seed": np.array([7])}
+    kept = kept_weights(device, q, k, **options)
+    assert abs(kept.mean() - 0.75) < 0.02
+    assert_close(attend(device, q, k, v, causal=True, **options), expected(q, k, v, causal=True, factors=kept / 0.75))
+
+
+@gpu
+def test_dropout_is_independent_along_every_axis_and_from_seed_to_seed(device):
+    q, k, _ = operands(4, 8, 256, 256, 64, 2)
+    seeds = 0, 1, 2**32
+    signs = np.stack([kept_weights(device, q, k, dropout=0.5, seed=np.array([seed])) for seed in seeds]) - 0.5
+    for axis, shift in product(range(5), (1, 2)):
+        assert abs(np.mean(4 * signs * np.roll(signs, shift, axis))) < 5 / np.sqrt(signs.size / 2)
+    assert abs(
+        np.mean(16 * signs * np.roll(signs, 1, 3) * np.roll(signs, 1, 4) * np.roll(signs, (1, 1), (3, 4)))
+    ) < 5 / np.sqrt(signs.size)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from tests.attentions import expected_gradients, normal, operands
+from tests.attentions import expected_gradients, kept_weights, normal, operands
 from tests.support import bf16, f16, f32
 from warpsmith.functions.attention_gradients import attention_gradients
 
@@ -91,3 +91,14 @@ def test_packed_sequences_and_the_padding_around_them(device):
             for whole, part, x in zip(wanted, (rows, keys, keys), expected_gradients(*own, causal=True), strict=True):
                 whole[part] = x[0].swapaxes(0, 1)
     assert_close(gradients(device, q, k, v, d_out, q_offsets=q_offsets, kv_offsets=kv_offsets, causal=True), wanted)
+
+
+@slow
+def test_dropout_takes_the_weights_that_it_took_going_forward(device):
+    (q, k, v), d_out, options = (
+        operands(2, 2, 70, 64, 64, 1),
+        normal(2, 2, 70, 64, seed=3),
+        {"dropout": 0.25, "seed": np.array([7])},
+    )
+    wanted = expected_gradients(q, k, v, d_out, factors=kept_weights(device, q, k, **options) / 0.75, causal=True)
+    assert_close(gradients(device, q, k, v, d_out, causal=True, **options), wanted)

@@ -8,13 +8,15 @@ from typing import Any
 
 from ..dtypes import DType, f32
 from ..operators import attention_launches
-from ..operators.attention_problem import LONGEST, TABLES, AttentionProblem, Span, result_shapes
+from ..operators.attention_problem import LONGEST, SCALES, TABLES, AttentionProblem, Span, result_shapes, result_type
 from ..runtime.frameworks import Framework
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array, row_major
 from .warm import described, on_current_stream, planned
 
-_OPTIONAL = "bias", *TABLES, "out", "lse"
+_OPTIONAL = "bias", "seed", *TABLES, *SCALES, "out", "lse"
+_MOST_DROPOUT = 1 - 2**-24
+"""The last f32 below 1."""
 _SIMULATED_SECONDS = 1e-7
 """For each score."""
 
@@ -28,10 +30,15 @@ def attention(
     scale: float | None = None,
     window: tuple[int | None, int | None] | None = None,
     bias: Any = None,
+    dropout: float = 0.0,
+    seed: Any = None,
     kv_lengths: Any = None,
     page_table: Any = None,
     q_offsets: Any = None,
     kv_offsets: Any = None,
+    q_scale: Any = None,
+    k_scale: Any = None,
+    v_scale: Any = None,
     return_lse: bool = False,
     out: Any = None,
 ) -> Any:
@@ -44,23 +51,31 @@ def attention(
     scale: by default 1 / sqrt(size).
     window: how many keys a query sees before its own, and how many after. None is no limit.
     bias: it broadcasts to (batch, heads, queries, keys), and is added to the scaled scores. A boolean one is a mask.
+    dropout, seed: the share of weights to drop, and an int64 array of one element that decides which.
     kv_lengths: (batch,), the keys in use. What lies beyond them is never read.
     page_table: (batch, pages). `k` and `v` are then (pages, heads, page, size), and it lists each sequence's in order.
     q_offsets, kv_offsets: (batch + 1,), where each packed sequence starts, and where the last ends. `q` and the result,
         or `k` and `v`, are then (tokens, heads, size).
+    q_scale, k_scale, v_scale: `k` and `v`, or all three, may be fp8 (e4m3). These are then their positive f32
+        scales, which broadcast to (batch, heads of `k`). An fp8 `q` gives bf16.
     return_lse: also give each row's log-sum-exp, in f32, as (batch, heads, length) or (heads, tokens).
     out: the result, or with `return_lse` a pair of them, to overwrite.
     """
     if return_lse and out is not None and (type(out) is not tuple or len(out) != 2):
         raise TypeError("with `return_lse`, `out` must be a pair: the result and its log-sum-exp. Either may be None")
     outs = out if return_lse and out is not None else (out, None)
-    optional = bias, q_offsets, kv_offsets, kv_lengths, page_table, *outs
+    if dropout != 0 and not (isinstance(dropout, Real) and 0 < dropout <= _MOST_DROPOUT):
+        raise ValueError(f"`dropout` must be a number from 0 to below 1, not {dropout!r}")
+    if dropout and seed is None:
+        raise ValueError("`dropout` needs a `seed`: an int64 array of one element, on the device of `q`")
+    tables = q_offsets, kv_offsets, kv_lengths, page_table
+    optional = bias, seed if dropout else None, *tables, q_scale, k_scale, v_scale, *outs
     arrays = {"q": q, "k": k, "v": v} | {name: x for name, x in zip(_OPTIONAL, optional, strict=True) if x is not None}
     if scale is not None and not (isinstance(scale, Real) and isfinite(scale)):
         raise TypeError(f"`scale` must be a finite number or None, not {scale!r}")
     options = span_of(causal, window), scale is None or scale > 0, bool(return_lse)
     run, addresses = planned([*arrays, options], list(arrays.values()), _plan, arrays, *options)
-    return run(q, addresses, scale, outs)
+    return run(q, addresses, (scale, dropout), outs)
 
 
 def span_of(causal: Any, window: Any) -> Span:
@@ -91,10 +106,12 @@ def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool, return_lse
         raise ValueError(f"{what} is {arrays[name].array.shape}, and must be {shapes[name]}")
     if device.arch.cc < 80:
         raise ValueError(f"attention needs sm_80 or newer, and this is {device.arch.name}")
+    if device.arch.cc != 90 and arrays["k"].array.dtype.width == 8:
+        raise TypeError(f"`k` is fp8, which attention takes only on Hopper, and this is {device.arch.name}; convert it")
     guard = Guard([arrays[name] for name in written], [x for name, x in arrays.items() if name not in written], ())
 
     allocators = {}
-    for i, (name, element) in enumerate([("out", q.dtype), ("lse", f32)][: 1 + return_lse]):
+    for i, (name, element) in enumerate([("out", result_type(q.dtype)), ("lse", f32)][: 1 + return_lse]):
         if name not in written:
             fresh, allocators[i] = _fresh(framework, shapes[name], element, () if i else axis_order(*q[2:]))
             arrays[name] = Argument(name, len(arrays), fresh)
@@ -104,13 +121,13 @@ def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool, return_lse
         launches = attention_launches.forward(problem, device.arch, device.sms)
         launch = on_current_stream(launches, guard, framework, device, given["q"])
 
-    def run(like: Any, addresses: list[Any], scale: float | None, outs: tuple[Any, Any]) -> Any:
+    def run(like: Any, addresses: list[Any], numbers: tuple[float | None, float], outs: tuple[Any, Any]) -> Any:
         results = list(outs)
         for i, allocate in allocators.items():
             results[i] = allocate(like)
             addresses.append(framework.address(results[i]))
         if launch:
-            launch(like, [*addresses, *problem.values(scale)])
+            launch(like, [*addresses, *problem.values(*numbers)])
         return tuple(results) if return_lse else results[0]
 
     return run

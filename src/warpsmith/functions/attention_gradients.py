@@ -13,17 +13,26 @@ _RESULTS = "d_q", "d_k", "d_v"
 
 
 def attention_gradients(
-    results: tuple[Any, Any, Any], *, causal: Any = False, scale: float | None = None, window: Any = None, **arrays: Any
+    results: tuple[Any, Any, Any],
+    *,
+    causal: Any = False,
+    scale: float | None = None,
+    window: Any = None,
+    dropout: float = 0.0,
+    **arrays: Any,
 ) -> None:
     """Fills `results`, which are new arrays like q, k and v. It needs Hopper, and checks nothing.
 
-    `arrays` has those of a call of `attention`, by name, with no page table and none that is empty; its `out` and its
+    `arrays` has those of a call of `attention`, by name, with no page table, no fp8, no head over 256 and none that
+    is empty; its `out` and its
     `lse`; and their gradients `d_out` and `d_lse`. The last may be None.
     """
-    given = {name: x for name, x in arrays.items() if x is not None} | dict(zip(_RESULTS, results, strict=True))
+    given = {name: x for name, x in arrays.items() if x is not None and (dropout or name != "seed")} | dict(
+        zip(_RESULTS, results, strict=True)
+    )
     options = span_of(causal, window), scale is None or scale > 0
     run, addresses = planned([*given, options], list(given.values()), _plan, given, *options)
-    run(given["q"], addresses, scale)
+    run(given["q"], addresses, scale, dropout)
 
 
 def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool) -> Callable[..., None]:
@@ -32,4 +41,4 @@ def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool) -> Callabl
     d_out, *results = (turned(arrays[name]) for name in ("d_out", *_RESULTS))
     launches = attention_launches.backward(problem, d_out, d_lse and by_row(d_lse), results)
     launch = on_current_stream(launches, Guard((), (), ()), framework, device, given["q"])
-    return lambda like, addresses, scale: launch(like, [*addresses, *problem.values(scale)])
+    return lambda like, addresses, *numbers: launch(like, [*addresses, *problem.values(*numbers)])

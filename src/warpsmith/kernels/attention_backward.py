@@ -41,6 +41,7 @@ from ..parts.attention import (
     QueryLoader,
     Results,
     Scores,
+    Scoring,
     Sequences,
     StatisticsLoader,
     Work,
@@ -80,13 +81,12 @@ def attention_backward(
     other_second: Tensor,
     statistics: Tensor,
     sequences: Sequences,
-    scale: Value,
-    bias: Tensor | None,
+    scoring: Scoring,
     d_own: Tensor | None,
     d_values: Tensor | None,
 ) -> None:
     """The rows are `own`'s, and steps run through the `other`'s. Queries come with the result's gradient as their
-    second, and keys with the values. By key, `sequences` and `bias` are transposed, and either result may be left out.
+    second, and keys with the values. By key, `sequences` and `scoring` are transposed, and one result may be None.
     """
     tiling, staging = config.tiling, Staging(1)
     scheduler = AttentionScheduler(tiling, sequences, own, other.shape[0], (own if config.by_key else other).shape[2])
@@ -125,7 +125,7 @@ def attention_backward(
         with staging.held_by(warps):
             for work in scheduler.works():
                 rows = [work.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8)]
-                sums = _Sums(config, streamed, scale, wanted=(bool(d_own), bool(d_values)))
+                sums = _Sums(config, streamed, scoring, wanted=(bool(d_own), bool(d_values)))
                 if not config.by_key:
                     sums.of_rows(
                         join(statistics.load((at, sums.base, head, work.batch), 2, exists) for at, head, exists in rows)
@@ -133,14 +133,16 @@ def attention_backward(
                 with rows_ring.take() as own_slot:
                     operands = [own_slot.tiles[x].tile((wgmma.ROWS, x.size), (consumer, 0)) for x in held]
                 for turn in each_head(work):
-                    mask = Scores(tiling, sequences, turn, first_row, bias, scale if config.scales_first else None)
+                    mask = Scores(tiling, sequences, scoring, turn, first_row)
                     for step in loop(work.steps):
                         with ring.take() as slot:
                             sums.add(operands, slot, columns, mask, step)
                             ring.release(slot.stage)
                 rows_ring.release(own_slot.stage)
                 in_use = join(position < work.end_in_use for position, _, _ in rows)
-                for result, total, factor in zip((d_own, d_values), sums.totals, (scale, 1.0), strict=True):
+                for result, total, factor in zip(
+                    (d_own, d_values), sums.totals, (scoring.scale, sums.gain), strict=True
+                ):
                     if result and total is not None:
                         values = (
                             where(spread(in_use, total), total * factor, 0.0) if sequences.q_lengths else total * factor
@@ -152,9 +154,10 @@ class _Sums:
     """A warpgroup's 64 rows of each gradient that is `wanted`."""
 
     def __init__(
-        self, config: BackwardConfig, streamed: list[KeyLoader], scale: Value, wanted: tuple[bool, bool]
+        self, config: BackwardConfig, streamed: list[KeyLoader], scoring: Scoring, wanted: tuple[bool, bool]
     ) -> None:
-        self.config, self.streamed, self.scale, self.base = config, streamed, scale, 2 * config.scales_first
+        self.config, self.streamed, self.scoring, self.base = config, streamed, scoring, 2 * scoring.scales_first
+        self.gain = scoring.dropout.gain if scoring.dropout else 1.0
         self.totals: list[Variable | None] = [
             registers(f32, size // 2, fill=0.0) if is_wanted else None
             for size, is_wanted in zip(config.sizes, wanted, strict=True)
@@ -174,15 +177,16 @@ class _Sums:
         lse = self._statistic(0, slot, columns, scores)
         wgmma.wait(pending=int(d_own is not None))
         mask.prepare(scores, step)
-        weights = math.exp2(
-            (scores - lse) * log2(e) if self.config.scales_first else scores * (self.scale * log2(e)) - lse
-        )
-        if d_values is not None:
-            self._accumulate(d_values, weights, 1, tiles)
+        weights = math.exp2((scores - lse) * log2(e) if self.base else scores * (mask.scale * log2(e)) - lse)
+        dropped = mask.dropping(step)
+        if d_values is not None and self.config.early:
+            self._accumulate(d_values, dropped(weights), 1, tiles)
         if d_own is not None:
             common = self._statistic(1, slot, columns, scores)
-            wgmma.wait(pending=int(d_values is not None))
-            self._accumulate(d_own, weights * (gradients - common), 0, tiles)
+            wgmma.wait(pending=int(d_values is not None and self.config.early))
+            self._accumulate(d_own, weights * (dropped(gradients) * self.gain - common), 0, tiles)
+        if d_values is not None and not self.config.early:
+            self._accumulate(d_values, dropped(weights), 1, tiles)
         wgmma.wait()
 
     def _statistic(self, which: int, slot: Slot, columns: list[StatisticsLoader], like: Value) -> Value:

@@ -16,13 +16,22 @@ class AttentionConfig:
     tiling: Tiling
     """Each warp that multiplies has 16 of its rows."""
     sizes: tuple[int, int]
-    """Of a key and of a value, rounded up to 32."""
-    scales_first: bool = False
-    """Whether scores are scaled before the softmax, which can fold in only a positive scale, and no bias."""
+    """Of a key and of a value, rounded up to 32. That of a value is one slice's."""
 
 
 @dataclass(frozen=True)
 class WgmmaAttentionConfig(AttentionConfig):
+    itemsizes: tuple[int, int] = (2, 2)
+    """Of queries, and of keys and values."""
+
+    @property
+    def converts(self) -> bool:
+        return self.itemsizes[1] == 1
+
+    @property
+    def converter_registers(self) -> int:
+        return 64 * self.converts
+
     @property
     def consumers(self) -> int:
         return self.tiling.rows // wgmma.ROWS
@@ -34,26 +43,34 @@ class WgmmaAttentionConfig(AttentionConfig):
 
     @property
     def producer_registers(self) -> int:
-        return 40 if self.consumers == 2 else 32
+        return 40 if self.consumers + self.converts == 2 else 32
 
     @property
     def consumer_registers(self) -> int:
-        at_entry = REGISTER_FILE // (WARPGROUP * (1 + self.consumers)) // 8 * 8
-        return (at_entry * (1 + self.consumers) - self.producer_registers) // self.consumers // 8 * 8
+        warpgroups = 1 + self.converts + self.consumers
+        shared_out = REGISTER_FILE // (WARPGROUP * warpgroups) // 8 * 8 * warpgroups
+        return min((shared_out - self.producer_registers - self.converter_registers) // self.consumers // 8 * 8, 240)
 
     @property
     def stages(self) -> tuple[int, int]:
         """Of queries, and of keys and values."""
-        queries, step = 2 * self.tiling.rows * self.sizes[0], 2 * self.tiling.keys * sum(self.sizes)
-        free = SM90A.shared_bytes - _BARRIER_BYTES - 4 * self.consumers * Staging.BUFFER_BYTES - queries
+        (key, value), (of_queries, stored) = self.sizes, self.itemsizes
+        widened = 2 * (key * (of_queries == 2) + value) * self.converts
+        return self._fitting(self.tiling.rows * key * of_queries, self.tiling.keys * (stored * (key + value) + widened))
+
+    def _fitting(self, rows: int, step: int) -> tuple[int, int]:
+        """From the bytes of a stage of each."""
+        free = SM90A.shared_bytes - _BARRIER_BYTES - 4 * self.consumers * Staging.BUFFER_BYTES - rows
         stages = min(free // step, _MOST_STAGES)
-        return 1 + (free - stages * step >= queries), stages
+        return 1 + (free - stages * step >= rows), stages
 
 
 @dataclass(frozen=True)
 class BackwardConfig(WgmmaAttentionConfig):
     by_key: bool = False
     """Whether its rows are keys, and its steps run through queries."""
+    early: bool = False
+    turns: bool = False
 
     @property
     def producer_registers(self) -> int:
@@ -62,7 +79,5 @@ class BackwardConfig(WgmmaAttentionConfig):
     @property
     def stages(self) -> tuple[int, int]:
         """Of the rows' two operands, and of a step's."""
-        rows, step = 2 * self.tiling.rows * sum(self.sizes), self.tiling.keys * (2 * sum(self.sizes) + 16 * self.by_key)
-        free = SM90A.shared_bytes - _BARRIER_BYTES - 4 * self.consumers * Staging.BUFFER_BYTES - rows
-        stages = min(free // step, _MOST_STAGES)
-        return 1 + (free - stages * step >= rows), stages
+        both = 2 * sum(self.sizes)
+        return self._fitting(self.tiling.rows * both, self.tiling.keys * (both + 16 * self.by_key))

@@ -21,7 +21,17 @@ from ..lang import (
     where,
 )
 from ..parts import FragmentReader
-from ..parts.attention import AttentionScheduler, KeyCopier, OnlineSoftmax, Results, Scores, Sequences, Tiling, Work
+from ..parts.attention import (
+    AttentionScheduler,
+    KeyCopier,
+    OnlineSoftmax,
+    Results,
+    Scores,
+    Scoring,
+    Sequences,
+    Tiling,
+    Work,
+)
 from ..parts.region import WARP_ROWS, Index
 from .attention_config import AttentionConfig
 
@@ -34,8 +44,7 @@ def mma_attention(
     k: Tensor,
     v: Tensor,
     sequences: Sequences,
-    scale: Value,
-    bias: Tensor | None,
+    scoring: Scoring,
     out: Tensor,
     lse: Tensor | None,
 ) -> None:
@@ -60,8 +69,8 @@ def mma_attention(
         sync_block()  # the last reads of the work before
         start(work, 0)
         queries, sums = _fragments(q, key_size, tiling, work, first_row), registers(f32, value_size // 2, fill=0.0)
-        mask = Scores(tiling, sequences, work, first_row, bias, scale if config.scales_first else None)
-        softmax = OnlineSoftmax(1.0 if config.scales_first else scale)
+        mask = Scores(tiling, sequences, scoring, work, first_row)
+        softmax = OnlineSoftmax(mask.remaining_scale)
         for step in loop(work.steps):
             copies.wait()
             sync_block()  # this stage is full, and everyone has read the other
@@ -72,8 +81,8 @@ def mma_attention(
             mask.prepare(scores, step)
             softmax.weigh(scores)
             softmax.rescale(sums)
-            _multiply(sums, scores.to(v.dtype), value_reader, values.stage(step))
-        results.store(work, first_row, *softmax.finish(sums))
+            _multiply(sums, mask.dropping(step)(scores).to(v.dtype), value_reader, values.stage(step))
+        results.store(work, first_row, *softmax.finish(sums, mask.gain))
 
 
 def _fragments(q: Tensor, size: int, tiling: Tiling, work: Work, first_row: Value) -> Value:

@@ -22,7 +22,7 @@ from ..lang import (
     wgmma,
     when,
 )
-from ..parts import Pipeline, Staging
+from ..parts import Staging
 from ..parts.attention import (
     AttentionScheduler,
     KeyLoader,
@@ -30,7 +30,9 @@ from ..parts.attention import (
     QueryLoader,
     Results,
     Scores,
+    Scoring,
     Sequences,
+    Streams,
     Work,
 )
 from ..parts.region import WARP_ROWS, Index
@@ -43,8 +45,7 @@ def wgmma_attention(
     k: Tensor,
     v: Tensor,
     sequences: Sequences,
-    scale: Value,
-    bias: Tensor | None,
+    scoring: Scoring,
     out: Tensor,
     lse: Tensor | None,
 ) -> None:
@@ -63,7 +64,7 @@ def wgmma_attention(
         for loader in loaders:
             loader.map.prefetch()
     turns, results = _Turns(config.consumers if config.takes_turns else 1), Results(tiling, out, lse, staging)
-    streams, trades = _Streams(config, *loaders), config.consumers > 1
+    streams, trades = Streams(*loaders, config.stages, config.consumers), config.consumers + config.converts > 1
 
     with role("producer", warps=4, registers=config.producer_registers if trades else None), when(warp_index() == 0):
         wait_for_previous_kernel()
@@ -71,48 +72,22 @@ def wgmma_attention(
             with when(elect_one()):
                 streams.fill(work)
 
+    if config.converts:
+        with role("converter", warps=4, registers=config.converter_registers):
+            wait_for_previous_kernel()
+            for work in scheduler.works():
+                streams.convert(work)
+
     with role("consumer", warps=4 * config.consumers, registers=config.consumer_registers if trades else None) as warps:
         consumer, first_row = (warp_index() - warps.start) // 4, (warp_index() - warps.start) * WARP_ROWS
         turns.join(consumer)
         wait_for_previous_kernel()
         with staging.held_by(warps):
             for work in scheduler.works():
-                mask = Scores(tiling, sequences, work, first_row, bias, scale if config.scales_first else None)
-                softmax = OnlineSoftmax(1.0 if config.scales_first else scale)
+                mask = Scores(tiling, sequences, scoring, work, first_row)
+                softmax = OnlineSoftmax(mask.remaining_scale)
                 sums = _attend(streams, turns, consumer, work, mask, softmax)
-                results.store(work, first_row, *softmax.finish(sums))
-
-
-class _Streams:
-    """A ring each for queries, keys and values, as they come free at different times."""
-
-    def __init__(self, config: WgmmaAttentionConfig, q: QueryLoader, k: KeyLoader, v: KeyLoader) -> None:
-        self.q, self.k, self.v = q, k, v
-        queries, steps = config.stages
-        self.rings = {x: Pipeline(queries if x is q else steps, [x], config.consumers) for x in (q, k, v)}
-
-    def fill(self, work: Work) -> None:
-        """In the order of their use: a step's values come after the next step's keys."""
-        self._fill(self.k, work, 0)
-        with self.rings[self.q].fill() as slot:
-            self.q.load(work, slot)
-        for step in loop(1, work.steps):
-            self._fill(self.k, work, step)
-            self._fill(self.v, work, step - 1)
-        self._fill(self.v, work, work.steps - 1)
-
-    def take(self, loader: QueryLoader | KeyLoader) -> tuple[Tensor, Value]:
-        """Its next tile, and the stage to `release`."""
-        with self.rings[loader].take() as slot:
-            return slot.tiles[loader], slot.stage
-
-    def release(self, loader: QueryLoader | KeyLoader, stage: Value) -> None:
-        self.rings[loader].release(stage)
-
-    def _fill(self, loader: KeyLoader, work: Work, step: Index) -> None:
-        corners = loader.corners(work, step)
-        with self.rings[loader].fill() as slot:
-            loader.load(work, corners, slot)
+                results.store(work, first_row, *softmax.finish(sums, mask.gain))
 
 
 class _Turns:
@@ -141,7 +116,7 @@ class _Turns:
 
 
 def _attend(
-    streams: _Streams, turns: _Turns, consumer: Value, work: Work, mask: Scores, softmax: OnlineSoftmax
+    streams: Streams, turns: _Turns, consumer: Value, work: Work, mask: Scores, softmax: OnlineSoftmax
 ) -> Variable:
     """The weighted sums of the values. A step's softmax runs while the step before is multiplied by its values."""
     q, k, v = streams.q, streams.k, streams.v
@@ -162,11 +137,15 @@ def _attend(
             streams.release(q, q_stage)
         mask.prepare(scores, step)
         softmax.weigh(scores)
+        scores.set(mask.dropping(step)(scores))
+
+    def rounded() -> Value:
+        return scores.to(streams.weight_type).reinterpret(u32)
 
     def start_sums(weights: Value) -> Value:
         values, stage = streams.take(v)
         wgmma.fence()
-        wgmma.mma(sums, weights.reinterpret(v.dtype), values)
+        wgmma.mma(sums, weights.reinterpret(streams.weight_type), values)
         wgmma.commit()
         return stage
 
@@ -174,7 +153,7 @@ def _attend(
         k_stage = start_scores()
     wgmma.wait()
     weigh(0, k_stage)
-    weights = variable(scores.to(v.dtype).reinterpret(u32))
+    weights = variable(rounded())
     for step in loop(1, work.steps):
         settled = wgmma.settled(weights)
         with turns.taken():
@@ -185,7 +164,7 @@ def _attend(
         wgmma.wait()
         streams.release(v, v_stage)
         softmax.rescale(sums)
-        weights.set(scores.to(v.dtype).reinterpret(u32))
+        weights.set(rounded())
     v_stage = start_sums(wgmma.settled(weights))
     wgmma.wait()
     streams.release(v, v_stage)

@@ -13,7 +13,7 @@ from ..kernels.repack import repack
 from ..kernels.wgmma_attention import wgmma_attention
 from ..lang import ScalarType, TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
-from ..parts.attention import Sequences
+from ..parts.attention import Dropout, Scoring, Sequences
 from ..runtime.overlap import Argument
 from . import attention_menu
 from .attention_problem import AttentionProblem
@@ -24,13 +24,10 @@ from .symbols import divisor
 
 def forward(problem: AttentionProblem, card: Arch, sms: int) -> Launches:
     config = attention_menu.configs(problem, card.cc, sms)[0]
-    is_hopper = isinstance(config, WgmmaAttentionConfig)
-    kernel, launches = (
-        wgmma_attention if is_hopper else mma_attention,
-        Launches(Targets(SM90A if is_hopper else Arch(80), card)),
-    )
+    kernel = wgmma_attention if isinstance(config, WgmmaAttentionConfig) else mma_attention
+    launches = Launches(Targets(SM90A if kernel is wgmma_attention else Arch(80), card))
     operands = [_readable(launches, x) for x in (problem.q, problem.k, problem.v)]
-    arguments = config, *operands, _sequences(problem), Passed(ScalarType(f32), problem.numbers), _bias(problem.bias)
+    arguments = config, *operands, _sequences(problem), _scoring(problem, by_key=False)
 
     results = _written(_with_one_split(problem.out)), problem.lse and _per_row(_with_one_split(problem.lse))
     if (splits := attention_menu.splits(problem, config.tiling, sms)) == 1:
@@ -52,40 +49,39 @@ def backward(
     launches, (length, _, heads, batch) = Launches(Targets(SM90A, SM90A)), problem.q.array.shape
     q, k, v = (_readable(launches, x) for x in (problem.q, problem.k, problem.v))
     out, gradient = (_readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
-    statistics = Passed(
-        TensorType(f32, "idhb", "d", alignment=ALIGNMENT),
-        launches.scratch("statistics", f32, (length, 4, heads, batch), (1, 0, 2, 3)),
-    )
+    by_row = launches.scratch("statistics", f32, (length, 4, heads, batch), (1, 0, 2, 3))
+    statistics = Passed(TensorType(f32, "idhb", "d", alignment=ALIGNMENT), by_row)
     launches.add(attention_statistics, out, gradient, _per_row(problem.lse), d_lse and _per_row(d_lse), statistics)
 
     by_query, by_key = attention_menu.backward_configs(problem)
-    sequences, scale, (d_q, d_k, d_v) = (
-        _sequences(problem),
-        Passed(ScalarType(f32), problem.numbers),
-        (_written(_with_one_split(x)) for x in results),
-    )
-    launches.add(
-        attention_backward, by_query, q, gradient, k, v, statistics, sequences, scale, _bias(problem.bias), d_q, None
-    )
-    turned = (
-        sequences.transposed(),
-        scale,
-        _bias(problem.bias and problem.bias._replace(array=transposed(problem.bias.array))),
-    )
+    sequences, (d_q, d_k, d_v) = _sequences(problem), (_written(_with_one_split(x)) for x in results)
+    straight, turned = (sequences, _scoring(problem, False)), (sequences.transposed(), _scoring(problem, True))
+    launches.add(attention_backward, by_query, q, gradient, k, v, statistics, *straight, d_q, None)
     for wanted in [(d_k, d_v)] if sum(by_key.sizes) <= attention_menu.MOST_SUMS else [(d_k, None), (None, d_v)]:
         launches.add(attention_backward, by_key, k, v, q, gradient, statistics, *turned, *wanted)
     return launches
 
 
 def _sequences(problem: AttentionProblem) -> Sequences:
-    tables = {
-        name: Passed(TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x) for name, x in problem.tables.items()
-    }
-    return replace(Sequences(*(Passed(ScalarType(i32), problem.numbers + i) for i in (1, 2, 3))), **tables)
+    span = (Passed(ScalarType(i32), problem.numbers + i) for i in (2, 3, 4))
+    return replace(Sequences(*span), **{name: _as_it_is(x) for name, x in problem.tables.items()})
 
 
-def _bias(x: Argument | None) -> Passed | None:
-    return x and Passed(TensorType(x.array.dtype, "ijhb", "j" * (x.array.strides[1] == 1)), x)
+def _scoring(problem: AttentionProblem, by_key: bool) -> Scoring:
+    bias, (scale, rate) = problem.bias, (Passed(ScalarType(f32), problem.numbers + i) for i in (0, 1))
+    bias = bias._replace(array=transposed(bias.array)) if bias and by_key else bias
+    return Scoring(
+        scale,
+        problem.scales_first,
+        bias and Passed(TensorType(bias.array.dtype, "ijhb", "j" * (bias.array.strides[1] == 1)), bias),
+        problem.seed and Dropout(rate, _as_it_is(problem.seed)),
+        **{name: _as_it_is(x) for name, x in problem.scales.items()},
+        by_key=by_key,
+    )
+
+
+def _as_it_is(x: Argument) -> Passed:
+    return Passed(TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x)
 
 
 def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Passed:
@@ -94,7 +90,8 @@ def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> P
     if alignment(array, 1) == ALIGNMENT and 0 not in array.shape and not (in_whole_runs and array.shape[1] % 8):
         return Passed(aligned, x)
     length, size, heads, batch = (max(n, 1) for n in array.shape)
-    packed = launches.scratch(x.label, array.dtype, (length, ceil_div(size, 8) * 8, heads, batch), (1, 0, 2, 3))
+    run = ALIGNMENT // array.dtype.itemsize
+    packed = launches.scratch(x.label, array.dtype, (length, ceil_div(size, run) * run, heads, batch), (1, 0, 2, 3))
     source = array._replace(shape=(array.shape[0] * (0 not in array.shape), size, heads, batch))
     copy = Passed(matrix_type(packed.array, "rcl", "c"), packed)
     launches.add(repack, Passed(matrix_type(source, "rcl"), x._replace(array=source)), copy)

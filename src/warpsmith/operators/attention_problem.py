@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
-from ..dtypes import DType, bf16, boolean, f16, f32, i32, i64, u8
+from ..dtypes import DType, bf16, boolean, e4m3, f16, f32, i32, i64, u8
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .matrices import broadcast
@@ -15,6 +16,10 @@ from .views import Shape
 LONGEST = 2**29
 """Of a sequence. Sums of three positions then fit in 32 bits."""
 MAX_HEAD_SIZE = 256
+"""In fp8, and for gradients."""
+LATENT_SIZES = 576, 512
+"""The most otherwise, of a key and of a value. They are those of MLA."""
+SCALES = "q_scale", "k_scale", "v_scale"
 TABLES = "q_offsets", "kv_offsets", "kv_lengths", "page_table"
 _LEAST_PAGE = 8
 
@@ -36,11 +41,15 @@ class AttentionProblem:
     v: Argument
     bias: Argument | None
     tables: Mapping[str, Argument]
+    scales: Mapping[str, Argument]
+    """As (sequence, head of keys)."""
+    seed: Argument | None
+    """If there is dropout."""
     span: Span
     out: Argument
     lse: Argument | None
     numbers: int
-    """The first of four slots: the scale, and then the fields of the `Span`."""
+    """The first of five slots: the scale, the rate of dropout, and then the fields of the `Span`."""
     is_scale_positive: bool
 
     @classmethod
@@ -53,17 +62,23 @@ class AttentionProblem:
         bias, lse, tables = arrays.get("bias"), arrays.get("lse"), {x: arrays[x] for x in TABLES if x in arrays}
         if bias:
             bias = turned(bias._replace(array=broadcast(bias.array, _scores(arrays))))
-        return cls(q, k, v, bias, tables, span, out, lse and by_row(lse), len(arrays), is_scale_positive)
+        scales = {
+            x: arrays[x]._replace(array=broadcast(arrays[x].array, _heads(arrays))) for x in SCALES if x in arrays
+        }
+        seed = arrays.get("seed")
+        seed = seed and seed._replace(array=seed.array._replace(shape=(1,), strides=(1,)))
+        return cls(q, k, v, bias, tables, scales, seed, span, out, lse and by_row(lse), len(arrays), is_scale_positive)
 
     @property
     def scales_first(self) -> bool:
-        """As in an `AttentionConfig`."""
+        """As in a `Scoring`."""
         return bool(self.bias) or not self.is_scale_positive
 
-    def values(self, scale: float | None) -> tuple[float, int, int, int]:
+    def values(self, scale: float | None, dropout: float) -> tuple[float, float, int, int, int]:
         """For those slots. Where there are no keys, the one that stands in for them must not be seen."""
         before, after, from_the_end = Span(-1, 0) if 0 in self.k.array.shape else self.span
-        return self.q.array.shape[1] ** -0.5 if scale is None else float(scale), before, after, int(from_the_end)
+        scale = self.q.array.shape[1] ** -0.5 if scale is None else float(scale)
+        return scale, float(dropout), before, after, int(from_the_end)
 
     @property
     def sequences(self) -> int:
@@ -96,23 +111,38 @@ def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
             )
     if k[:-1] != v[:-1] or q[-1] != k[-1]:
         raise ValueError(f"{sizes}. `q` and `k` must have one head size, and `v` may differ from `k` only in that")
-    if not all(0 < size <= MAX_HEAD_SIZE for size in (q[-1], v[-1])):
-        raise ValueError(f"{sizes}, and a head's size must be 1 to {MAX_HEAD_SIZE}")
+    most = (MAX_HEAD_SIZE,) * 2 if arrays["k"].array.dtype is e4m3 else LATENT_SIZES
+    if not (0 < q[-1] <= most[0] and 0 < v[-1] <= most[1]):
+        raise ValueError(f"{sizes}. In this type a head's size must be 1 to {most[0]} in `k`, and to {most[1]} in `v`")
     if k[1] == 0 or q[1] % k[1]:
         raise ValueError(f"{sizes}. The heads of `q`, on axis 1, must be a multiple of the {k[1]} of `k`")
     _check_tables(arrays, sizes)
     if bias := arrays.get("bias"):
         _check_bias(bias.array.shape, arrays)
+    for label, _, array in (arrays[name] for name in SCALES if name in arrays):
+        if arrays[label[0]].array.dtype is not e4m3:
+            raise TypeError(f"`{label}` is for an fp8 `{label[0]}`; leave it out, or use `scale`")
+        _check_broadcast(label, array.shape, "(batch, heads of `k`)", _heads(arrays))
+    if "seed" in arrays and prod(arrays["seed"].array.shape) != 1:
+        raise ValueError(f"`seed` is {arrays['seed'].array.shape}, and must have one element")
     return (*q[:-1], v[-1]), q[:-1] if len(q) == 4 else (q[1], q[0])
 
 
+def result_type(q: DType) -> DType:
+    return bf16 if q is e4m3 else q
+
+
 def _check_types(arrays: Mapping[str, Argument]) -> None:
-    element = arrays["q"].array.dtype
-    allowed: dict[str, tuple[DType, ...]] = {"q": (bf16, f16), "k": (element,), "v": (element,), "out": (element,)}
+    q, k = arrays["q"].array.dtype, arrays["k"].array.dtype
+    allowed: dict[str, tuple[DType, ...]] = {"q": (bf16, f16, e4m3), "k": tuple({q: 0, e4m3: 0}), "v": (k,)}
+    allowed |= {"out": (bf16, f16) if q is e4m3 else (q,), "seed": (i64,)} | dict.fromkeys(SCALES, (f32,))
     allowed |= {"bias": (bf16, f16, f32, boolean, u8), "lse": (f32,)} | dict.fromkeys(TABLES, (i32, i64))
     for name, (label, _, array) in arrays.items():
         if array.dtype not in allowed[name]:
-            wanted = " or ".join(x.name for x in allowed[name]) + ", as `q` is" * (name in ("k", "v", "out"))
+            wanted = " or ".join(x.name for x in allowed[name]) + {
+                "k": f" beside a `q` of {q.name}",
+                "v": ", as `k` is",
+            }.get(name, "")
             raise TypeError(f"`{label}` is {array.dtype.name}, and must be {wanted}; convert it")
 
 
@@ -139,9 +169,17 @@ def _check_tables(arrays: Mapping[str, Argument], sizes: str) -> None:
 def _check_bias(shape: Shape, arrays: Mapping[str, Argument]) -> None:
     for name in arrays.keys() & {"q_offsets", "kv_offsets"}:
         raise ValueError(f"`bias` cannot go with `{name}`; pad the sequences to (batch, heads, length, size)")
-    scores = _scores(arrays)
-    if len(shape) > 4 or any(n not in (1, whole) for n, whole in zip(shape[::-1], scores[::-1], strict=False)):
-        raise ValueError(f"`bias` is {shape}, and must broadcast to (batch, heads, queries, keys), which is {scores}")
+    _check_broadcast("bias", shape, "(batch, heads, queries, keys)", _scores(arrays))
+
+
+def _check_broadcast(label: str, shape: Shape, axes: str, whole: Shape) -> None:
+    if len(shape) > len(whole) or any(n not in (1, full) for n, full in zip(shape[::-1], whole[::-1], strict=False)):
+        raise ValueError(f"`{label}` is {shape}, and must broadcast to {axes}, which is {whole}")
+
+
+def _heads(arrays: Mapping[str, Argument]) -> Shape:
+    offsets = arrays.get("q_offsets")
+    return offsets.array.shape[0] - 1 if offsets else arrays["q"].array.shape[0], arrays["k"].array.shape[1]
 
 
 def _scores(arrays: Mapping[str, Argument]) -> Shape:

@@ -118,9 +118,9 @@ class ConvertingPipeline(Pipeline):
         """For the converter: wait for each of the tile's stages, rewrite it, and pass it on."""
         first, *_ = self.conversions.values()
         for _step in first.steps(tile):
-            self._convert_stage()
+            self.convert_stage()
 
-    def _convert_stage(self) -> None:
+    def convert_stage(self) -> None:
         with super().take() as slot:
             for conversion in self.conversions.values():
                 if conversion.buffers:

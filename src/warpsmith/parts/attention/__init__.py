@@ -1,13 +1,15 @@
 """The parts of attention. Queries, keys, values and results are all (position, element, head, batch)."""
 
+from .dropout import Dropout
 from .loaders import KeyLoader, QueryLoader, StatisticsLoader
 from .results import Results
 from .scheduler import AttentionScheduler, Sequences, Tiling, Work
-from .scores import Scores
+from .scores import Scores, Scoring
 from .softmax import OnlineSoftmax
+from .streams import Streams
 from .thread_loader import KeyCopier
 
 __all__ = [
-    "AttentionScheduler", "KeyCopier", "KeyLoader", "OnlineSoftmax", "QueryLoader", "Results", "Scores", "Sequences",
-    "StatisticsLoader", "Tiling", "Work",
+    "AttentionScheduler", "Dropout", "KeyCopier", "KeyLoader", "OnlineSoftmax", "QueryLoader", "Results", "Scores",
+    "Scoring", "Sequences", "StatisticsLoader", "Streams", "Tiling", "Work",
 ]  # fmt: skip

@@ -23,11 +23,11 @@ class _StripLoader(Loader):
         """A tile as (element, row), for a product that sums over its rows."""
         return tile.at(wgmma.operand_layout(self.dtype, self.size, self.rows, k_major=False)[0])
 
-    def _load(self, slot: Slot, row: int, position: Index, head: Index, batch: Index) -> None:
+    def _load(self, slot: Slot, row: int, position: Index, head: Index, batch: Index, element: Index = 0) -> None:
         box = Layout(self.map.box, (self.strip, 1, self.strip * self.map.box[0], 0))
         for first in range(0, self.size, self.strip):
             destination = slot.tiles[self].at(box, first * self.rows + row * self.strip)
-            self.map.load((position, first, head, batch), destination, slot.full)
+            self.map.load((position, element + first, head, batch), destination, slot.full)
 
 
 class QueryLoader(_StripLoader):
@@ -54,7 +54,9 @@ class KeyLoader(_StripLoader):
 
     def load(self, work: Work, corners: list[tuple[Index, Index]], slot: Slot) -> None:
         for i, (position, batch) in enumerate(corners):
-            self._load(slot, i * self.tiling.run, position, work.kv_head, batch)
+            self._load(
+                slot, i * self.tiling.run, position, work.kv_head, batch, work.slice * self.size * (not self.k_major)
+            )
 
 
 class StatisticsLoader(Loader):

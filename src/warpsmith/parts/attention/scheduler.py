@@ -35,6 +35,8 @@ class Tiling(NamedTuple):
     """In a paged cache, the keys that one copy brings."""
     is_triangular: bool = False
     """Whether later queries see more keys."""
+    slices: int = 1
+    """Values too wide for one block's registers are cut into so many, each with the same scores."""
 
     @property
     def positions(self) -> int:
@@ -80,6 +82,7 @@ class Work(NamedTuple):
     kv_origin: Index
     """Where the sequence's keys start. All other keys count from there."""
     split: Index
+    slice: Index
     own_key: Value
     """Where the first row stands."""
     low: Value
@@ -108,7 +111,7 @@ class AttentionScheduler:
         self.capacity = keys if table is None else on_host(keys * table.shape[1])
         self.splits = splits if isinstance(splits, int) else Divisor(splits)
         self.chunks = Divisor(ceil_div(self.group, tiling.heads))
-        self.columns = Divisor(kv_heads * self.chunks.value * splits)
+        self.columns = Divisor(kv_heads * self.chunks.value * splits * tiling.slices)
         if offsets := sequences.q_offsets:
             problem = self.length, self.columns.value, self.columns.value, offsets.shape[0] + 1
             self.packed = GroupedScheduler(
@@ -139,6 +142,7 @@ class AttentionScheduler:
 
     def _work(self, position: Value, begin: Index, end: Value, column: Value, sequence: Value, batch: Index) -> Work:
         tiling, sequences, run = self.tiling, self.sequences, self.tiling.run
+        column, part = divmod(column, tiling.slices)
         chunk, split = divmod(column, self.splits)
         kv_head, chunk = divmod(chunk, self.chunks)
         origin, keys = self._keys(sequence)
@@ -155,7 +159,7 @@ class AttentionScheduler:
         head, head_end = kv_head * self.group + chunk * tiling.heads, (kv_head + 1) * self.group
         rows, kv_batch = (position, end, begin + length, head, head_end), 0 if sequences.kv_offsets else sequence
         steps = maximum(ceil_div(top - low, tiling.keys), 1)
-        return Work(*rows, kv_head, sequence, batch, kv_batch, origin, split, own, low, high, top, steps)
+        return Work(*rows, kv_head, sequence, batch, kv_batch, origin, split, part, own, low, high, top, steps)
 
     def _keys(self, sequence: Value) -> tuple[Index, Value]:
         """Where they start, and how many there are. Whatever the tables hold, they are within bounds."""

@@ -1,48 +1,87 @@
-"""What happens to a warp's scores before the softmax: the bias, and the mask."""
+"""What happens to a warp's scores before the softmax: the scale, the bias and the mask. And dropout, after it."""
 
-from collections.abc import Iterator
-from math import inf
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from math import inf, prod
+from typing import Any
 
 from ...dtypes import boolean, f32, u32
-from ...lang import Tensor, Value, Variable, join, lane_index, maximum, minimum, when, where
+from ...lang import Bundle, Tensor, Value, Variable, join, lane_index, maximum, minimum, when, where
 from ...layout import Layout
 from ..region import WARP_ROWS, Index, column_offset
 from .scheduler import Sequences, Tiling, Work
 
+_LEAST_SCALE = 1e-15
+"""Zero would turn a masked score into NaN."""
+
+
+@dataclass(frozen=True)
+class Scoring(Bundle):
+    """How scores become weights."""
+
+    scale: Any
+    scales_first: bool = False
+    """Whether the scores are scaled before the softmax, which can fold in only a positive scale, and no bias."""
+    bias: Any = None
+    """As (position, key, head, batch). If it is boolean, it says which keys are seen."""
+    dropout: Any = None
+    q_scale: Any = None
+    k_scale: Any = None
+    v_scale: Any = None
+    """Of fp8 operands, as (sequence, head of keys)."""
+    by_key: bool = False
+    """Whether queries and keys have changed places."""
+
 
 class Scores:
-    """For the 16 rows from `first_row` on. Registers are as in a `Region`, with the step's keys as its columns.
+    """For the 16 rows from `first_row` on. Registers are as in a `Region`, with the step's keys as its columns."""
 
-    `bias` is (position, key, head, batch), and where it is boolean, says which keys are seen. With a `scale`, the
-    scores are multiplied here, and otherwise that is left to the softmax.
-    """
-
-    def __init__(
-        self,
-        tiling: Tiling,
-        sequences: Sequences,
-        work: Work,
-        first_row: Value,
-        bias: Tensor | None,
-        scale: Value | None,
-    ) -> None:
-        self.tiling, self.sequences, self.work, self.bias, self.scale = tiling, sequences, work, bias, scale
+    def __init__(self, tiling: Tiling, sequences: Sequences, scoring: Scoring, work: Work, first_row: Value) -> None:
+        self.tiling, self.sequences, self.scoring, self.work = tiling, sequences, scoring, work
         self.rows = [work.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8)]
-        ahead, count = (
-            (first_row % tiling.positions, WARP_ROWS) if tiling.positions >= WARP_ROWS else (0, tiling.positions)
-        )
+        count = min(tiling.positions, WARP_ROWS)
+        ahead = first_row % tiling.positions if count == WARP_ROWS else 0
         self.seen_by_all = self._seen(ahead + count - 1)[0], self._seen(ahead)[1]
+        self.scale = prod(self._own(scoring.q_scale, scoring.k_scale), start=scoring.scale)
+        self.streams = [scoring.dropout.stream(work.sequence, head) for _, head, _ in self.rows if scoring.dropout]
+
+    @property
+    def remaining_scale(self) -> Value | float:
+        """What `prepare` leaves to the softmax."""
+        return 1.0 if self.scoring.scales_first else self.scale
+
+    @property
+    def gain(self) -> Value | float:
+        """What a weighted sum of the stored values must be multiplied by."""
+        dropout = self.scoring.dropout
+        return prod(self._own(self.scoring.v_scale), start=dropout.gain if dropout else 1.0)
 
     def prepare(self, scores: Variable, step: Index) -> None:
         first = self.work.top - (step + 1) * self.tiling.keys
-        if self.scale is not None:
+        if self.scoring.scales_first:
             scores *= self.scale
-        if self.bias:
-            for registers, key, least in self._stretches(first):
-                scores[registers.start] = self._biased(scores[registers], key, least)
+        if self.scoring.bias:
+            for registers, key, _ in self._stretches(first):
+                scores[registers.start] = self._biased(scores[registers], key)
         with when((first < self.seen_by_all[0]) | (first + self.tiling.keys > self.seen_by_all[1])):
             for registers, key, least in self._stretches(first):
                 scores[registers.start] = where(self._is_seen(scores[registers], key, least), scores[registers], -inf)
+
+    def dropping(self, step: Index) -> Callable[[Value], Value]:
+        """A function that gives zeros for those of the step's weights that dropout takes."""
+        dropout, work, kept = self.scoring.dropout, self.work, []
+        if not dropout:
+            return lambda weights: weights
+        for registers, key, _ in self._stretches(work.top - (step + 1) * self.tiling.keys):
+            count = (registers.stop - registers.start) // 2
+            columns = join(work.kv_origin + key + column_offset(j) for j in range(count))
+            pairs = ((columns, at) if self.scoring.by_key else (at, columns) for at, _, _ in self.rows)
+            kept.append(_interleaved([dropout.keeps(x, *pair) for x, pair in zip(self.streams, pairs, strict=True)]))
+        return lambda weights: where(join(kept), weights, 0.0)
+
+    def _own(self, *scales: Tensor | None) -> list[Value]:
+        at, is_real = (self.work.sequence, self.work.kv_head), self.work.low < self.work.high
+        return [maximum(x.load(at, 1, is_real)[0], _LEAST_SCALE) for x in scales if x]
 
     def _seen(self, ahead: Index) -> tuple[Value, Value]:
         """The range of keys, for the query so far beyond the tile's first."""
@@ -67,9 +106,8 @@ class Scores:
             rows.append(join((start + column_offset(j)).to(u32) < count for j in range(len(scores) // 2)))
         return _interleaved(rows)
 
-    def _biased(self, scores: Value, key: Value, least: Value) -> Value:
-        bias, work, rows = self.bias, self.work, []
-        assert bias
+    def _biased(self, scores: Value, key: Value) -> Value:
+        bias, work, rows = self.scoring.bias, self.work, []
         for position, head, exists in self.rows:
             line = bias.at(bias.layout[1], bias.layout(position, key, head, work.batch))
             start, count = key - work.low, where(exists, work.high - work.low, 0).to(u32)

@@ -41,10 +41,10 @@ class OnlineSoftmax:
         with when(self.has_moved):
             sums *= spread(self.shrinkage, sums)
 
-    def finish(self, sums: Value) -> tuple[Value, Value]:
-        """The weighted means, and each row's log-sum-exp. A row that saw nothing has zeros, and -inf."""
+    def finish(self, sums: Value, gain: Value | float) -> tuple[Value, Value]:
+        """The weighted means times `gain`, and each row's log-sum-exp. A row that saw nothing has zeros, and -inf."""
         totals = _across_lanes(self.totals.get(), lambda a, b: a + b)
-        means = sums * spread(where(totals == 0.0, 0.0, math.reciprocal(totals)), sums)
+        means = sums * spread(where(totals == 0.0, 0.0, gain * math.reciprocal(totals)), sums)
         return means, _finite(self.pivots) * self.scale + math.log(totals)
 
     def _move(self, pivots: Value) -> None:

@@ -29,11 +29,12 @@ class KeyCopier:
     def start(self, work: Work, step: Index, threads: int) -> None:
         """What is not among the work's keys arrives as zeros."""
         cache, keys, column = self.cache, self.tiling.keys, thread_index() % _ACROSS * _VECTOR
+        first = 0 if self.tile.k_major else work.slice * self.size
         for down in range(0, keys, threads // _ACROSS):
             row = down + thread_index() // _ACROSS
             position, batch, exists = self._place(work, work.top - (step + 1) * keys, row)
-            line = cache.at(cache.layout[1], cache.layout(position, column, work.kv_head, batch))
-            room = where(exists, cache.shape[1] - column, 0)
+            line = cache.at(cache.layout[1], cache.layout(position, first + column, work.kv_head, batch))
+            room = where(exists, cache.shape[1] - first - column, 0)
             for along in range(0, self.size, _ACROSS * _VECTOR):
                 count = minimum(maximum(room - along, 0), _VECTOR)
                 copies.start(self.stages, (column + along, row, step % 2), line, along, _VECTOR, count)
