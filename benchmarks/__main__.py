@@ -14,7 +14,12 @@ from warpsmith.runtime import driver, nvrtc
 from . import host, memory, report
 from .suites import SUITES
 
-OTHERS = {"host": host.measure, "memory": memory.measure, "conv-memory": memory.measure_convolutions}
+OTHERS = {
+    "host": host.measure,
+    "memory": memory.measure,
+    "conv-memory": memory.measure_convolutions,
+    "attention-memory": memory.measure_attention,
+}
 """The suites that are not races between kernels."""
 
 

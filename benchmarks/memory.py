@@ -66,3 +66,13 @@ def measure_convolutions():
         if str(FIRST_LAYER) in extras:
             yield {"case": f"{name}, the first layer, with its copies", "extra_mib": extras.pop(str(FIRST_LAYER))}
         yield {"case": f"{name}, the worst of {len(extras)} layers", "extra_mib": max(extras.values())}
+
+
+def measure_attention():
+    """Besides the results: a causal forward pass of 16 heads of 128, and its backward pass."""
+    for length in (8192, 81920):
+        *leaves, seed = (normal(1, 16, length, 128).requires_grad_(i < 3) for i in range(4))
+        forward = peak(ws.attention, *leaves, causal=True) - seed.nbytes
+        backward = peak(torch.autograd.grad, ws.attention(*leaves, causal=True), leaves, seed) - 3 * seed.nbytes
+        yield {"case": f"{length} tokens, forward", "extra_mib": forward / _MIB}
+        yield {"case": f"{length} tokens, backward", "extra_mib": backward / _MIB}

@@ -9,7 +9,7 @@ from typing import Any
 from ..dtypes import DType, f32
 from ..operators import attention_launches
 from ..operators.attention_problem import LONGEST, SCALES, TABLES, AttentionProblem, Span, result_shapes, result_type
-from ..runtime.frameworks import Framework
+from ..runtime.frameworks import Framework, NeedsIntegration, common
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array, row_major
 from .warm import described, on_current_stream, planned
@@ -51,7 +51,7 @@ def attention(
     scale: by default 1 / sqrt(size).
     window: how many keys a query sees before its own, and how many after. None is no limit.
     bias: it broadcasts to (batch, heads, queries, keys), and is added to the scaled scores. A boolean one is a mask.
-    dropout, seed: the share of weights to drop, and an int64 array of one element that decides which.
+    dropout, seed: the share of weights to drop, and an integer array of one element that decides which.
     kv_lengths: (batch,), the keys in use. What lies beyond them is never read.
     page_table: (batch, pages). `k` and `v` are then (pages, heads, page, size), and it lists each sequence's in order.
     q_offsets, kv_offsets: (batch + 1,), where each packed sequence starts, and where the last ends. `q` and the result,
@@ -67,7 +67,8 @@ def attention(
     if dropout != 0 and not (isinstance(dropout, Real) and 0 < dropout <= _MOST_DROPOUT):
         raise ValueError(f"`dropout` must be a number from 0 to below 1, not {dropout!r}")
     if dropout and seed is None:
-        raise ValueError("`dropout` needs a `seed`: an int64 array of one element, on the device of `q`")
+        message = "`dropout` needs a `seed`: an integer array of one element, on the device of `q`"
+        raise NeedsIntegration(message, "pytorch") if common({"q": q})[0].name == "torch" else ValueError(message)
     tables = q_offsets, kv_offsets, kv_lengths, page_table
     optional = bias, seed if dropout else None, *tables, q_scale, k_scale, v_scale, *outs
     arrays = {"q": q, "k": k, "v": v} | {name: x for name, x in zip(_OPTIONAL, optional, strict=True) if x is not None}

@@ -44,6 +44,7 @@ from ..parts.attention import (
     Scoring,
     Sequences,
     StatisticsLoader,
+    Turns,
     Work,
 )
 from ..parts.attention.softmax import spread
@@ -96,6 +97,7 @@ def attention_backward(
         KeyLoader(x, size, tiling, None, True) for x, size in zip((other, other_second), config.sizes, strict=True)
     ]
     columns = [StatisticsLoader(statistics, tiling.keys)] if config.by_key else []
+    turns = Turns(config.consumers if config.turns else 1)
     rows_ring = Pipeline(config.stages[0], held, config.consumers)
     loaders: list[KeyLoader | StatisticsLoader] = [*streamed, *columns]
     ring = Pipeline(config.stages[1], loaders, config.consumers, by_warp=config.by_key)
@@ -121,6 +123,7 @@ def attention_backward(
 
     with role("consumer", warps=4 * config.consumers, registers=config.consumer_registers) as warps:
         consumer, first_row = (warp_index() - warps.start) // 4, (warp_index() - warps.start) * WARP_ROWS
+        turns.join(consumer)
         wait_for_previous_kernel()
         with staging.held_by(warps):
             for work in scheduler.works():
@@ -136,7 +139,7 @@ def attention_backward(
                     mask = Scores(tiling, sequences, scoring, turn, first_row)
                     for step in loop(work.steps):
                         with ring.take() as slot:
-                            sums.add(operands, slot, columns, mask, step)
+                            sums.add(operands, slot, columns, mask, step, turns)
                             ring.release(slot.stage)
                 rows_ring.release(own_slot.stage)
                 in_use = join(position < work.end_in_use for position, _, _ in rows)
@@ -166,14 +169,17 @@ class _Sums:
     def of_rows(self, statistics: Value) -> None:
         self.statistics = statistics
 
-    def add(self, own: list[Tensor], slot: Slot, columns: list[StatisticsLoader], mask: Scores, step: Value) -> None:
+    def add(
+        self, own: list[Tensor], slot: Slot, columns: list[StatisticsLoader], mask: Scores, step: Value, turns: Turns
+    ) -> None:
         """One step. The weights are worked out under the product that gives their gradient."""
         count, (d_own, d_values) = self.config.tiling.keys // 2, self.totals
         tiles, scores, gradients = [slot.tiles[x] for x in self.streamed], registers(f32, count), registers(f32, count)
-        for product, a, b in list(zip((scores, gradients), own, tiles, strict=True))[: 1 + (d_own is not None)]:
-            wgmma.fence()
-            wgmma.mma(product, a, b, keep=False)
-            wgmma.commit()
+        with turns.taken():
+            for product, a, b in list(zip((scores, gradients), own, tiles, strict=True))[: 1 + (d_own is not None)]:
+                wgmma.fence()
+                wgmma.mma(product, a, b, keep=False)
+                wgmma.commit()
         lse = self._statistic(0, slot, columns, scores)
         wgmma.wait(pending=int(d_own is not None))
         mask.prepare(scores, step)

@@ -1,11 +1,7 @@
 """Hopper's attention: persistent and warp-specialised, with each softmax running under MMAs."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from ..dtypes import f32, u32
 from ..lang import (
-    Mbarriers,
     Tensor,
     Value,
     Variable,
@@ -15,7 +11,6 @@ from ..lang import (
     registers,
     role,
     scheduling_fence,
-    thread_index,
     variable,
     wait_for_previous_kernel,
     warp_index,
@@ -33,6 +28,7 @@ from ..parts.attention import (
     Scoring,
     Sequences,
     Streams,
+    Turns,
     Work,
 )
 from ..parts.region import WARP_ROWS, Index
@@ -63,7 +59,7 @@ def wgmma_attention(
     with when(warp_index() == 1), when(elect_one()):
         for loader in loaders:
             loader.map.prefetch()
-    turns, results = _Turns(config.consumers if config.takes_turns else 1), Results(tiling, out, lse, staging)
+    turns, results = Turns(config.consumers if config.takes_turns else 1), Results(tiling, out, lse, staging)
     streams, trades = Streams(*loaders, config.stages, config.consumers), config.consumers + config.converts > 1
 
     with role("producer", warps=4, registers=config.producer_registers if trades else None), when(warp_index() == 0):
@@ -90,33 +86,8 @@ def wgmma_attention(
                 results.store(work, first_row, *softmax.finish(sums, mask.gain))
 
 
-class _Turns:
-    """Make it before the rings, whose synchronisation also publishes its barriers."""
-
-    def __init__(self, members: int) -> None:
-        self.members = members
-        if members > 1:
-            self.barriers = Mbarriers(members)
-            with when(thread_index() == 0):
-                for member in range(members):
-                    self.barriers[member].init(4)
-
-    def join(self, member: Value) -> None:
-        self.member, self.parity = member, variable((member == 0) * 1)  # parity 1 passes at once on a fresh barrier
-
-    @contextmanager
-    def taken(self) -> Iterator[None]:
-        if self.members > 1:
-            self.barriers[self.member].wait(self.parity)
-        yield
-        if self.members > 1:
-            with when(elect_one()):
-                self.barriers[(self.member + 1) % self.members].arrive()
-            self.parity ^= 1
-
-
 def _attend(
-    streams: Streams, turns: _Turns, consumer: Value, work: Work, mask: Scores, softmax: OnlineSoftmax
+    streams: Streams, turns: Turns, consumer: Value, work: Work, mask: Scores, softmax: OnlineSoftmax
 ) -> Variable:
     """The weighted sums of the values. A step's softmax runs while the step before is multiplied by its values."""
     q, k, v = streams.q, streams.k, streams.v

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
 
-from ..dtypes import DType, bf16, boolean, e4m3, f16, f32, i32, i64, u8
+from ..dtypes import DType, bf16, boolean, e4m3, f16, f32, i32, i64, u8, u32
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .matrices import broadcast
@@ -135,7 +135,7 @@ def result_type(q: DType) -> DType:
 def _check_types(arrays: Mapping[str, Argument]) -> None:
     q, k = arrays["q"].array.dtype, arrays["k"].array.dtype
     allowed: dict[str, tuple[DType, ...]] = {"q": (bf16, f16, e4m3), "k": tuple({q: 0, e4m3: 0}), "v": (k,)}
-    allowed |= {"out": (bf16, f16) if q is e4m3 else (q,), "seed": (i64,)} | dict.fromkeys(SCALES, (f32,))
+    allowed |= {"out": (bf16, f16) if q is e4m3 else (q,), "seed": (i32, u32, i64)} | dict.fromkeys(SCALES, (f32,))
     allowed |= {"bias": (bf16, f16, f32, boolean, u8), "lse": (f32,)} | dict.fromkeys(TABLES, (i32, i64))
     for name, (label, _, array) in arrays.items():
         if array.dtype not in allowed[name]:

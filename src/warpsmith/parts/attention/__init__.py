@@ -8,8 +8,9 @@ from .scores import Scores, Scoring
 from .softmax import OnlineSoftmax
 from .streams import Streams
 from .thread_loader import KeyCopier
+from .turns import Turns
 
 __all__ = [
     "AttentionScheduler", "Dropout", "KeyCopier", "KeyLoader", "OnlineSoftmax", "QueryLoader", "Results", "Scores",
-    "Scoring", "Sequences", "StatisticsLoader", "Streams", "Tiling", "Work",
+    "Scoring", "Sequences", "StatisticsLoader", "Streams", "Tiling", "Turns", "Work",
 ]  # fmt: skip

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
-from ...dtypes import u32
+from ...dtypes import i64, u32
 from ...lang import Bundle, Value, constant, math
 
 _GOLDEN = 0x9E37_79B9
@@ -16,14 +16,14 @@ _MULTIPLIERS = 0x85EB_CA6B, 0xC2B2_AE35
 class Dropout(Bundle):
     rate: Any
     seed: Any
-    """An i64 in global memory, so that a CUDA graph can have a new one on each replay."""
+    """An integer in global memory, so that a CUDA graph can have a new one on each replay."""
 
     @property
     def gain(self) -> Value:
         return math.reciprocal(1.0 - self.rate)
 
     def stream(self, sequence: Value, head: Value) -> Value:
-        seed = self.seed[0]
+        seed = self.seed[0].to(i64)
         return reduce(_absorbed, (seed, seed >> 32, sequence, head), constant(0, u32))
 
     def keeps(self, stream: Value, query: Value, key: Value) -> Value:
