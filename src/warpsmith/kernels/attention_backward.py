@@ -5,16 +5,13 @@ That takes seven products where atomic additions would need five, and gives the 
 """
 
 from collections.abc import Iterator
-from math import e, inf, log2
+from math import e, log2
 
 from ..dtypes import f32, u32
 from ..lang import (
-    Divisor,
     Tensor,
     Value,
     Variable,
-    block_index,
-    ceil_div,
     elect_one,
     join,
     lane_index,
@@ -24,9 +21,6 @@ from ..lang import (
     on_host,
     registers,
     role,
-    shuffle_xor,
-    thread_index,
-    variable,
     wait_for_previous_kernel,
     warp_index,
     wgmma,
@@ -48,30 +42,8 @@ from ..parts.attention import (
     Work,
 )
 from ..parts.attention.softmax import spread
-from ..parts.region import WARP_ROWS, column_offset
+from ..parts.region import WARP_ROWS, Index, column_offset
 from .attention_config import BackwardConfig
-
-_THREADS, _ACROSS, _RUN = 256, 8, 8
-
-
-def attention_statistics(out: Tensor, d_out: Tensor, lse: Tensor, d_lse: Tensor | None, statistics: Tensor) -> None:
-    """Four numbers for each query: its log-sum-exp in base 2 and in base e, each followed by what its weights'
-    gradients have in common. Rows must be aligned, with zeros up to a multiple of eight elements."""
-    positions, size, heads, batches = out.shape
-    down, deep = Divisor(positions), Divisor(heads)
-    launch(blocks=ceil_div(positions * heads * batches, _THREADS // _ACROSS), threads=_THREADS)
-    wait_for_previous_kernel()
-    rest, position = divmod(block_index() * (_THREADS // _ACROSS) + thread_index() // _ACROSS, down)
-    (batch, head), total = divmod(rest, deep), variable(0.0)
-    for first in loop(thread_index() % _ACROSS * _RUN, where(batch < batches, size, 0), _ACROSS * _RUN):
-        a, b = (x.load((position, first, head, batch), _RUN).to(f32) for x in (out, d_out))
-        total += sum(a * b)
-    for mask in (1, 2, 4):
-        total += shuffle_xor(total, mask)
-    with when((batch < batches) & (thread_index() % _ACROSS == 0)):
-        own = lse[position, head, batch]
-        own, common = where(own == -inf, 0.0, own), total - d_lse[position, head, batch] if d_lse else total.get()
-        statistics.store((position, 0, head, batch), join([own * log2(e), common, own, common]))
 
 
 def attention_backward(
@@ -97,7 +69,7 @@ def attention_backward(
         KeyLoader(x, size, tiling, None, True) for x, size in zip((other, other_second), config.sizes, strict=True)
     ]
     columns = [StatisticsLoader(statistics, tiling.keys)] if config.by_key else []
-    turns = Turns(config.consumers if config.turns else 1)
+    turns = Turns(config.consumers if config.takes_turns else 1)
     rows_ring = Pipeline(config.stages[0], held, config.consumers)
     loaders: list[KeyLoader | StatisticsLoader] = [*streamed, *columns]
     ring = Pipeline(config.stages[1], loaders, config.consumers, by_warp=config.by_key)
@@ -128,80 +100,90 @@ def attention_backward(
         with staging.held_by(warps):
             for work in scheduler.works():
                 rows = [work.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8)]
-                sums = _Sums(config, streamed, scoring, wanted=(bool(d_own), bool(d_values)))
-                if not config.by_key:
-                    sums.of_rows(
-                        join(statistics.load((at, sums.base, head, work.batch), 2, exists) for at, head, exists in rows)
-                    )
+                sums = _Sums(config, streamed, turns, wanted=(bool(d_own), bool(d_values)))
+                of_queries = (
+                    _ByColumn(columns[0], scoring) if columns else _ByRow(statistics, scoring, rows, work.batch)
+                )
                 with rows_ring.take() as own_slot:
                     operands = [own_slot.tiles[x].tile((wgmma.ROWS, x.size), (consumer, 0)) for x in held]
                 for turn in each_head(work):
                     mask = Scores(tiling, sequences, scoring, turn, first_row)
                     for step in loop(work.steps):
                         with ring.take() as slot:
-                            sums.add(operands, slot, columns, mask, step, turns)
+                            sums.add(operands, slot, of_queries, mask, step)
                             ring.release(slot.stage)
                 rows_ring.release(own_slot.stage)
+
                 in_use = join(position < work.end_in_use for position, _, _ in rows)
-                for result, total, factor in zip(
-                    (d_own, d_values), sums.totals, (scoring.scale, sums.gain), strict=True
-                ):
+                factors = scoring.scale, scoring.dropout.gain if scoring.dropout else 1.0
+                for result, total, factor in zip((d_own, d_values), sums.totals, factors, strict=True):
                     if result and total is not None:
-                        values = (
-                            where(spread(in_use, total), total * factor, 0.0) if sequences.q_lengths else total * factor
-                        )
-                        Results(tiling, result, None, staging).store(work, first_row, values)
+                        kept = where(spread(in_use, total), total, 0.0) if sequences.q_lengths else total
+                        Results(tiling, result, None, staging).store(work, first_row, kept * factor)
+
+
+class _ByRow:
+    """The statistics of a tile of queries. A call gives the first or the second for each of a step's scores."""
+
+    def __init__(
+        self, statistics: Tensor, scoring: Scoring, rows: list[tuple[Value, Value, Value]], batch: Index
+    ) -> None:
+        first = 2 * scoring.scales_first
+        self.loaded = join(
+            statistics.load((position, first, head, batch), 2, exists) for position, head, exists in rows
+        )
+
+    def __call__(self, which: int, slot: Slot, scores: Value) -> Value:
+        return spread(self.loaded[which::2], scores)
+
+
+class _ByColumn:
+    """The same for a step's queries."""
+
+    def __init__(self, loader: StatisticsLoader, scoring: Scoring) -> None:
+        self.loader, self.first = loader, 2 * scoring.scales_first
+
+    def __call__(self, which: int, slot: Slot, scores: Value) -> Value:
+        own = slot.tiles[self.loader].at_offset(lane_index() % 4 * 8 + self.first + which)
+        loaded = join(own[column_offset(j), 0] for j in range(len(scores) // 2))
+        return loaded.view(Layout((2, 2, len(scores) // 4), (1, 0, 2)))
 
 
 class _Sums:
     """A warpgroup's 64 rows of each gradient that is `wanted`."""
 
     def __init__(
-        self, config: BackwardConfig, streamed: list[KeyLoader], scoring: Scoring, wanted: tuple[bool, bool]
+        self, config: BackwardConfig, streamed: list[KeyLoader], turns: Turns, wanted: tuple[bool, bool]
     ) -> None:
-        self.config, self.streamed, self.scoring, self.base = config, streamed, scoring, 2 * scoring.scales_first
-        self.gain = scoring.dropout.gain if scoring.dropout else 1.0
-        self.totals: list[Variable | None] = [
-            registers(f32, size // 2, fill=0.0) if is_wanted else None
-            for size, is_wanted in zip(config.sizes, wanted, strict=True)
+        self.config, self.streamed, self.turns = config, streamed, turns
+        self.totals = [
+            registers(f32, size // 2, fill=0.0) if x else None for size, x in zip(config.sizes, wanted, strict=True)
         ]
 
-    def of_rows(self, statistics: Value) -> None:
-        self.statistics = statistics
-
-    def add(
-        self, own: list[Tensor], slot: Slot, columns: list[StatisticsLoader], mask: Scores, step: Value, turns: Turns
-    ) -> None:
+    def add(self, own: list[Tensor], slot: Slot, statistic: _ByRow | _ByColumn, mask: Scores, step: Value) -> None:
         """One step. The weights are worked out under the product that gives their gradient."""
-        count, (d_own, d_values) = self.config.tiling.keys // 2, self.totals
+        count, (d_own, d_values), dropout = self.config.tiling.keys // 2, self.totals, mask.scoring.dropout
         tiles, scores, gradients = [slot.tiles[x] for x in self.streamed], registers(f32, count), registers(f32, count)
-        with turns.taken():
+        with self.turns.taken():
             for product, a, b in list(zip((scores, gradients), own, tiles, strict=True))[: 1 + (d_own is not None)]:
                 wgmma.fence()
                 wgmma.mma(product, a, b, keep=False)
                 wgmma.commit()
-        lse = self._statistic(0, slot, columns, scores)
+        lse = statistic(0, slot, scores)
         wgmma.wait(pending=int(d_own is not None))
         mask.prepare(scores, step)
-        weights = math.exp2((scores - lse) * log2(e) if self.base else scores * (mask.scale * log2(e)) - lse)
-        dropped = mask.dropping(step)
-        if d_values is not None and self.config.early:
+        exponents = (scores - lse) * log2(e) if mask.scoring.scales_first else scores * (mask.scale * log2(e)) - lse
+        weights, dropped = math.exp2(exponents), mask.dropping(step)
+        if d_values is not None and self.config.sums_values_first:
             self._accumulate(d_values, dropped(weights), 1, tiles)
         if d_own is not None:
-            common = self._statistic(1, slot, columns, scores)
-            wgmma.wait(pending=int(d_values is not None and self.config.early))
-            self._accumulate(d_own, weights * (dropped(gradients) * self.gain - common), 0, tiles)
-        if d_values is not None and not self.config.early:
+            common = statistic(1, slot, scores)
+            wgmma.wait(pending=int(d_values is not None and self.config.sums_values_first))
+            d_weights = dropped(gradients) * dropout.gain if dropout else gradients
+            self._accumulate(d_own, weights * (d_weights - common), 0, tiles)
+        if d_values is not None and not self.config.sums_values_first:
             self._accumulate(d_values, dropped(weights), 1, tiles)
         wgmma.wait()
-
-    def _statistic(self, which: int, slot: Slot, columns: list[StatisticsLoader], like: Value) -> Value:
-        """For each of those scores."""
-        if not columns:
-            return spread(self.statistics[which::2], like)
-        own = slot.tiles[columns[0]].at_offset(lane_index() % 4 * 8 + self.base + which)
-        loaded = join(own[column_offset(j), 0] for j in range(len(like) // 2))
-        return loaded.view(Layout((2, 2, len(like) // 4), (1, 0, 2)))
 
     def _accumulate(self, total: Variable, factors: Value, which: int, tiles: list[Tensor]) -> None:
         loader = self.streamed[which]

@@ -69,8 +69,11 @@ class WgmmaAttentionConfig(AttentionConfig):
 class BackwardConfig(WgmmaAttentionConfig):
     by_key: bool = False
     """Whether its rows are keys, and its steps run through queries."""
-    early: bool = False
-    turns: bool = False
+
+    @property
+    def sums_values_first(self) -> bool:
+        """Whether that product runs under the scores' gradient, which needs the weights in registers twice."""
+        return self.tiling.keys <= 64
 
     @property
     def producer_registers(self) -> int:

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32, i32
-from ..kernels.attention_backward import attention_backward, attention_statistics
+from ..kernels.attention_backward import attention_backward
 from ..kernels.attention_config import WgmmaAttentionConfig
+from ..kernels.attention_statistics import attention_statistics
 from ..kernels.merge_splits import merge_splits
 from ..kernels.mma_attention import mma_attention
 from ..kernels.repack import repack
