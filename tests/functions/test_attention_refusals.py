@@ -8,6 +8,7 @@ import pytest
 
 import warpsmith as ws
 from tests.attentions import assert_close, expected, normal, operands
+from tests.quantized import e4m3
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
 from tests.support import bf16, f16, f32
@@ -20,6 +21,7 @@ Q, K, V = operands(2, 4, 5, 16, 32, 2)
 PACKED = {"q": normal(9, 4, 32), "k": normal(20, 2, 32), "v": normal(20, 2, 32)}
 ENDS, LENGTHS, TABLE = np.int32([0, 4, 9]), np.int32([16, 3]), np.int32([[1], [0]])
 OUT, LSE = np.zeros_like(Q), np.zeros(Q.shape[:3], f32)
+FP8, ONE, SEED = {"k": K.astype(e4m3), "v": V.astype(e4m3)}, np.ones(1, f32), np.int64([7])
 SIZES = "`q` is (2, 4, 5, 32), `k` is (2, 2, 16, 32) and `v` is"
 
 
@@ -47,8 +49,15 @@ VALUES = {
     f"{SIZES} (1, 2, 2, 16, 32). `v` must be": {"v": V[None]},
     f"{SIZES} (2, 2, 9, 32). `q` and `k` must have one head size, and `v` may differ": {"v": V[:, :, :9]},
     "`q` and `k` must have one head size": {"q": Q[..., :8]},
-    f"{SIZES} (2, 2, 16, 0), and a head's size must be 1 to 256": {"v": V[..., :0]},
-    "(2, 2, 16, 1024), and a head's size must be": {"v": repeated(2, 2, 16, 1024)},
+    f"{SIZES} (2, 2, 16, 0). In this type a head's size must be 1 to 576 in `k`, and to 512 in `v`": {"v": V[..., :0]},
+    "(2, 2, 16, 513). In this type a head's size": {"v": repeated(2, 2, 16, 513)},
+    "must be 1 to 256 in `k`, and to 256 in `v`": FP8 | {"v": np.zeros((2, 2, 16, 512), e4m3)},
+    "`k_scale` is (4,), and must broadcast to (batch, heads of `k`), which is (2, 2)": FP8 | {"k_scale": ONE.repeat(4)},
+    "`dropout` must be a number from 0 to below 1, not 1": {"dropout": 1, "seed": SEED},
+    "`dropout` must be a number from 0 to below 1, not -0.1": {"dropout": -0.1, "seed": SEED},
+    "`dropout` must be a number from 0 to below 1, not nan": {"dropout": np.nan, "seed": SEED},
+    "`dropout` needs a `seed`": {"dropout": 0.1},
+    "`seed` is (2,), and must have one element": {"dropout": 0.1, "seed": SEED.repeat(2)},
     "The heads of `q`, on axis 1, must be a multiple of the 2 of `k`": {"q": Q[:, :3]},
     "must be a multiple of the 0 of `k`": cache(2, 0, 16, 32),
     "all must have the batch of 2; `expand` keys that the batch shares": cache(1, 2, 16, 32),
@@ -81,7 +90,13 @@ VALUES = {
 }
 TYPES = {
     "`q` is f32, and must be bf16 or f16": {"q": Q.astype(f32)},
-    "`v` is f16, and must be bf16": {"v": V.astype(f16)},
+    "`k` is f16, and must be bf16 or e4m3 beside a `q` of bf16": {"k": K.astype(f16)},
+    "`k` is bf16, and must be e4m3 beside a `q` of e4m3": {"q": Q.astype(e4m3)},
+    "`v` is f16, and must be bf16, as `k` is": {"v": V.astype(f16)},
+    "`q_scale` is for an fp8 `q`; leave it out, or use `scale`": FP8 | {"q_scale": ONE},
+    "`v_scale` is bf16, and must be f32": FP8 | {"v_scale": ONE.astype(bf16)},
+    "`seed` is f32, and must be": {"dropout": 0.1, "seed": ONE},
+    "`seed` must be a torch, CuPy, NumPy or other DLPack array, not int": {"dropout": 0.1, "seed": 7},
     "`out` is f32, and must be bf16": {"out": OUT.astype(f32)},
     "`lse` is bf16, and must be f32": {"out": (None, LSE.astype(bf16)), "return_lse": True},
     "`bias` is f64, and must be": {"bias": np.zeros(16)},
@@ -108,10 +123,11 @@ def test_a_refusal(message):
         call(**(VALUES | TYPES)[message])
 
 
-def test_turing_is_refused():
-    with ws.simulator(), pytest.raises(ValueError, match="attention needs sm_80 or newer, and this is sm_75"):
-        simulator.settings.set(simulator.Simulator(arch=Arch(75)))
-        call()
+@pytest.mark.parametrize(("cc", "message"), [(75, "needs sm_80 or newer"), (89, "`k` is fp8, .* only on Hopper")])
+def test_what_a_card_lacks_is_refused(cc, message):
+    with ws.simulator(), pytest.raises((TypeError, ValueError), match=f"{message}, and this is sm_{cc}"):
+        simulator.settings.set(simulator.Simulator(arch=Arch(cc)))
+        call(**FP8)
 
 
 def test_a_result_may_overlap_nothing_even_on_a_warm_call():

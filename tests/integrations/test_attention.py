@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.utils.checkpoint import checkpoint
 
 import warpsmith as ws
 from tests import attentions
@@ -184,6 +185,8 @@ def test_fake_results_are_laid_out_as_real_ones():
         ((q, k, v), {}),
         ((q.contiguous(), k.expand(1, 2, 9, 32), v.expand(1, 2, 9, 32)[..., :8]), {}),
         (fused.permute(2, 0, 3, 1, 4).unbind(), {}),
+        ([x.to(torch.float8_e4m3fn) for x in (q, k, v)], {"v_scale": torch.ones(())}),
+        ((q.half(), *(x.to(torch.float8_e4m3fn) for x in (k, v))), {}),
         ((q[0].transpose(0, 1), k[:0], v[:0]), {"q_offsets": offsets}),
     ]:
         with patch.dict(warm.CALLS, clear=True), patch("warpsmith.functions.attention.attention_launches"):
@@ -193,15 +196,77 @@ def test_fake_results_are_laid_out_as_real_ones():
         assert [(x.shape, x.stride(), x.dtype) for x in fake] == [(x.shape, x.stride(), x.dtype) for x in real]
 
 
+dropping = partial(causal, dropout=0.5)
+
+
+def seeded(seed, function, *arrays):
+    torch.manual_seed(seed)
+    return step(function, *arrays)
+
+
+def assert_one_mask(y, d_v, v):
+    """Where `y` is its own incoming gradient. It is linear in `v`, so the two sums agree if the passes' masks do."""
+    assert_close((d_v.double() * v.detach()).sum(), y.double().square().sum(), 1e-2)
+
+
+def test_dropout_draws_its_seed_from_torch(device):
+    arrays = operands(device)
+    first, second = seeded(1, dropping, *arrays), step(dropping, *arrays)
+    assert not torch.equal(first[0], second[0])
+    assert_one_mask(first[0], first[3], arrays[2])
+    torch.manual_seed(1)
+    with torch.no_grad():
+        assert_same(dropping(*arrays), first[0])
+    state = torch.get_rng_state()
+    causal(*arrays, dropout=0.0)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@slow
+@pytest.mark.parametrize("how", ["checkpoint", "reentrant", "compiled checkpoint"])
+def test_a_repeated_forward_pass_drops_the_same_weights(how):
+    def function(*arrays):
+        return checkpoint(lambda *x: dropping(*x) * 1, *arrays, use_reentrant=how == "reentrant")
+
+    arrays = operands(Host())
+    wanted = seeded(1, dropping, *arrays)
+    function = torch.compile(function, fullgraph=True, backend="aot_eager") if "compiled" in how else function
+    torch.manual_seed(1)
+    (y := function(*arrays)).backward(y.detach())
+    assert_same((y, *(x.grad for x in arrays)), wanted)
+
+
+@gpu
+def test_each_replay_of_a_cuda_graph_drops_other_weights():
+    arrays, graph, seen = operands(Gpu()), torch.cuda.CUDAGraph(), []
+    with torch.cuda.stream(side := torch.cuda.Stream()):
+        side.wait_stream(torch.cuda.default_stream())
+        step(dropping, *arrays)
+    with torch.cuda.graph(graph, stream=side):
+        y, _, _, d_v = step(dropping, *arrays)
+    for seed in (1, None, 1):
+        if seed:
+            torch.manual_seed(seed)
+        graph.replay()
+        assert_one_mask(y, d_v, arrays[2])
+        seen.append(y.clone())
+    assert [torch.equal(seen[0], x) for x in seen] == [True, False, True]
+
+
 @gpu
 def test_inductor_with_cuda_graphs():
     def model(q, k, v):
-        return block(q * 2, k + 1, v) * 2
+        return block(q * 2, k + 1, v) * 2, dropping(q.detach(), k.detach(), v.detach())
 
-    compiled, arrays = torch.compile(model, fullgraph=True, mode="reduce-overhead"), operands(Gpu())
-    for _ in range(3):
-        for pair in zip(step(compiled, *arrays), step(model, *arrays), strict=True):
+    compiled, arrays, seen = torch.compile(model, fullgraph=True, mode="reduce-overhead"), operands(Gpu()), []
+    wanted = step(lambda *x: model(*x)[0], *arrays)
+    for _ in range(4):
+        torch.compiler.cudagraph_mark_step_begin()
+        y, dropped = compiled(*arrays)
+        seen.append(dropped.float().cpu().numpy().tobytes())
+        for pair in zip((y, *torch.autograd.grad(y, arrays, y.detach())), wanted, strict=True):
             assert_close(*pair)
+    assert len(set(seen)) == 4
 
 
 @pytest.fixture
@@ -265,6 +330,7 @@ def test_what_jax_cannot_have_is_refused(put):
         "one head size": lambda: jax.jit(causal)(q[..., :8], k, v),
         "`scale` must be a finite number": lambda: jax.jit(causal)(q, k, v, scale=0.5),
         "`window` must be a pair": lambda: jax.jit(causal)(q, k, v, window=(3, 0)),
+        "`dropout` needs a `seed`": lambda: dropping(q, k, v),
         "`k` must be a": lambda: causal(q, 0, v),
     }.items():
         with pytest.raises((TypeError, ValueError), match=message):

@@ -12,6 +12,7 @@ from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS, conv_wgrad
 from ...functions.indexed import Indexed
 from ...functions.matmul import gated_matmul, matmul
+from ...operators.attention_problem import SCALES
 from ...operators.scaled import ScaledOperand
 from .calls import OPERANDS, Call, spatial_rank
 
@@ -53,9 +54,12 @@ def as_one_call(
 
 
 def _one_attention(named: dict[str, Any]) -> dict[str, Any] | None:
-    """The entries' sequences join one batch. So each has keys of its own, or all share a paged cache."""
+    """The entries' sequences join one batch. So each has keys of its own, or all share a paged cache.
+
+    Dropout rules it out, as it draws by a sequence's place in the batch.
+    """
     entries = {name: x for name, x in named.items() if type(x) is _Entry}
-    ranks = {"q": 4, "k": 4, "v": 4, "bias": 4, "kv_lengths": 1, "page_table": 2}
+    ranks = {"q": 4, "k": 4, "v": 4, "bias": 4, "kv_lengths": 1, "page_table": 2} | dict.fromkeys(SCALES, 2)
     is_paged = "page_table" in entries
     if entries.keys() - ranks.keys() or [entries[name].is_mapped for name in "qkv"] != [True, *[not is_paged] * 2]:
         return None

@@ -17,7 +17,7 @@ _OPERANDS = "q", "k", "v"
 
 
 def call(named: dict[str, Any]) -> Any:
-    if named.get("dropout") and named["seed"] is None:
+    if named["dropout"] and named["seed"] is None:
         named = named | {"seed": torch.randint(2**62, (1,), device=named["q"].device)}
     is_traced, labels = ops.are_needed(list(named.values())), wanting(list(named), list(named.values()))
     if not labels:

@@ -20,6 +20,7 @@ from ...functions.quantize import format_for
 from ...functions.recipes import Recipe
 from ...operators import views
 from ...operators.attention_problem import result_shapes
+from ...operators.attention_problem import result_type as attention_type
 from ...operators.blueprints import blueprint
 from ...operators.offers import Kind, offer_for
 from ...operators.scaled import ScaledOperand
@@ -83,7 +84,7 @@ def attention(q: Any, k: Any, v: Any, out: Any, return_lse: bool, **others: Any)
         result_shapes({name: Argument(name, 0, x.array) for name, x in given})  # or else the call itself raises
     rows, (result, lse) = q.shape[:-1], out if return_lse and out is not None else (out, None)
     if result is None:
-        result = _empty(q, (*rows, v.shape[-1]), _kind(q), axis_order(q.shape, q.stride()))
+        result = _empty(q, (*rows, v.shape[-1]), attention_type(dtype(q.dtype)), axis_order(q.shape, q.stride()))
     if return_lse and lse is None:
         lse = _empty(q, rows if q.ndim == 4 else rows[::-1], f32)
     return (result, lse) if return_lse else result
