@@ -321,6 +321,15 @@ def test_vmap(put, axes, is_loop):
         check_in_jax([x[i] for x in results], q, k[pages], v[pages], **own)
 
 
+@slow
+@pytest.mark.parametrize("device", ["simulator"], indirect=True)
+def test_vmap_keeps_each_entrys_dropout(put):
+    arrays = put(*(np.stack([x, x]) for x in attentions.operands(1, 2, 5, 9, 32, 1)))
+    for seeds in put(np.int32([3, 3]), np.int32([3, 4])):
+        first, second = jax.vmap(lambda q, k, v, seed: dropping(q, k, v, seed=seed))(*arrays, seeds)
+        assert (first == second).all() == (seeds[0] == seeds[1])
+
+
 @pytest.mark.parametrize("device", ["simulator"], indirect=True)
 def test_what_jax_cannot_have_is_refused(put):
     q, k, v = put(*attentions.operands(1, 2, 5, 9, 32, 1))

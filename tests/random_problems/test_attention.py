@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from tests.attentions import expected, expected_gradients
+from tests.attentions import expected, expected_gradients, kept_weights
+from tests.quantized import e4m3
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
 from tests.support import Gpu, Host, bf16, f16, f32
@@ -19,7 +20,8 @@ from warpsmith.functions.attention_gradients import attention_gradients
 from warpsmith.operators import attention_menu
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
-_SIZES = [(64, 64), (128, 128), (32, 32), (192, 128), (80, 80), (256, 256), (40, 72), (13, 7), (64, 200)]
+_SIZES = [(64, 64), (128, 128), (32, 32), (192, 128), (80, 80), (256, 256), (40, 72), (13, 7), (64, 200), (576, 512)]
+_MOST_DROPPED_KEYS = 256
 
 
 class HeadFrames(Frames):
@@ -42,7 +44,9 @@ class Attention:
         heads, kv_heads = draw.pick("heads", [(1, 1), (3, 3), (4, 1), (6, 2), (16, 2)][: 5 if draw.is_large else 3])
         most = draw.pick("queries", [1, 4, 60, 250, 500] if draw.is_large else [1, 4, 30])
         self.rows = self._queries(batch, heads, draw.between(most * 2 // 3 + 1, most), size)
-        self.keys = self._keys(batch, kv_heads, draw.between(1, 700 if draw.is_large else 100), size, value_size)
+        self.dropout = 0.2 * draw.chance("dropout", 0.25)
+        most = _MOST_DROPPED_KEYS // batch if self.dropout else 700 if draw.is_large else 100
+        self.keys = self._keys(batch, kv_heads, draw.between(1, most), size, value_size)
         self.result_shape = *self.arrays["q"].shape[:-1], value_size
         self.options = draw.notes["options"] = {
             "causal": draw.pick("causal", [False, True, True, "top_left"]),
@@ -51,6 +55,12 @@ class Attention:
         }
         if not self.arrays.keys() & {"q_offsets", "kv_offsets"} and draw.chance("bias", 0.5):
             self.arrays["bias"] = self._bias(batch, heads, self.arrays["q"].shape[2], self.capacity)
+        if self.dropout:
+            self.arrays["seed"] = draw.random.integers(-(2**63), 2**63, 1)
+        self.in_fp8 = draw.pick("fp8", ["kv", "qkv", *[""] * 8]) * (size <= 256)
+        for name in self.in_fp8:
+            self._narrow(name, batch, kv_heads)
+        self.has_gradients = size <= 256 and not self.in_fp8 and "page_table" not in self.arrays
 
     def normal(self, *shape):
         return self.draw.random.standard_normal(shape, f32).astype(self.dtype)
@@ -92,11 +102,11 @@ class Attention:
             shape, self.capacity = (table.size + 2, heads, page), pages * page
             found = [(table[i, x // page], slice(None), x % page) for i, x in enumerate(places)]
         for name, size in zip("kv", sizes, strict=True):
-            stored = self.arrays[name] = self.normal(*shape, size) * self.dtype.type(
-                1 if storage == "packed" else np.nan
-            )
+            stored = self.arrays[name] = self.normal(*shape, size)
+            stored[...] = stored if storage == "packed" else np.nan
             for index in found:
                 stored[index] = self.normal(*stored[index].shape)
+        self.key_places = places
         return found
 
     def _bias(self, *scores):
@@ -104,23 +114,41 @@ class Attention:
         is_seen, dtype = self.draw.random.random(shape) < 0.8, self.draw.pick("bias", [f32, self.dtype, np.bool_])
         return is_seen if dtype is np.bool_ else np.where(is_seen, self.normal(*shape), -np.inf).astype(dtype)
 
-    def wanted(self, d_out, d_lse):
+    def _narrow(self, name, batch, heads):
+        self.arrays[name] = self.arrays[name].astype(e4m3)
+        if shape := self.draw.pick(f"{name} scale", [None, (1,), (heads,), (batch, 1), (batch, heads)]):
+            self.arrays[f"{name}_scale"] = self.draw.random.uniform(0.5, 1.2, shape).astype(f32)
+
+    def _own(self, name, sequence, at):
+        """Its part of an operand, scaled, as a batch of one."""
+        x, scales = self.arrays[name][at].swapaxes(0, 1).astype(float), self.arrays.get(f"{name}_scale", 1)
+        scales = np.broadcast_to(scales, (len(self.rows), self.arrays["k"].shape[1]))[sequence]
+        return x[None] * scales.repeat(len(x) // len(scales))[:, None, None]
+
+    def factors(self, device):
+        """Dropout's. It draws by a weight's sequence and head, and by where its query and key are stored."""
+        q, batch = self.arrays["q"], len(self.rows)
+        shapes = (batch, q.shape[1], q.shape[2 if q.ndim == 4 else 0], 64), (batch, 1, _MOST_DROPPED_KEYS, 64)
+        kept = kept_weights(device, *(np.zeros(shape, bf16) for shape in shapes), self.dropout, self.arrays["seed"])
+        places = enumerate(zip(self.rows, self.key_places, strict=True))
+        return [kept[i][:, rows[-1]][None, ..., keys] / (1 - self.dropout) for i, (rows, keys) in places]
+
+    def wanted(self, d_out, d_lse, factors):
         """By name. A log-sum-exp has an axis of one element here, so that it is indexed as the result is."""
         whole = {"out": np.zeros(d_out.shape), "lse": np.full(d_lse.shape, -np.inf)}
         whole |= {f"d_{name}": np.zeros(self.arrays[name].shape) for name in "qkv"}
         for i, (rows, keys) in enumerate(zip(self.rows, self.keys, strict=True)):
-            given = *map(self.arrays.get, "qkv"), d_out, d_lse
-            q, k, v, *incoming = (
-                x[at].swapaxes(0, 1)[None] for x, at in zip(given, [rows, keys, keys, rows, rows], strict=True)
-            )
+            q, k, v = self._own("q", i, rows), self._own("k", i, keys), self._own("v", i, keys)
             if not (q.size and k.size):
                 continue
-            options = dict(self.options)
+            options = self.options | ({"factors": factors[i]} if factors else {})
             if (bias := self.arrays.get("bias")) is not None:
                 options["bias"] = bias[i % len(bias), ..., : k.shape[2]]
-            out, lse = expected(q, k, v, **options)
-            results = out, lse[..., None], *expected_gradients(q, k, v, incoming[0], incoming[1][..., 0], **options)
-            for stored, at, x in zip(whole.values(), [rows, rows, rows, keys, keys], results, strict=True):
+            (out, lse), incoming = expected(q, k, v, **options), (x[rows].swapaxes(0, 1)[None] for x in (d_out, d_lse))
+            results = [out, lse[..., None]]
+            if self.has_gradients:
+                results += expected_gradients(q, k, v, next(incoming), next(incoming)[..., 0], **options)
+            for stored, at, x in zip(whole.values(), [rows, rows, rows, keys, keys], results, strict=False):
                 stored[at] = x[0].swapaxes(0, 1)
         return whole
 
@@ -134,22 +162,25 @@ def check(device, draw):
     has_lse_gradient = draw.chance("a gradient of the log-sum-exp", 0.5)
     d_out = problem.normal(*problem.result_shape)
     d_lse = problem.normal(*problem.result_shape[:-1], 1).astype(f32) * has_lse_gradient
-    wanted, unit = problem.wanted(d_out, d_lse), 2.0**-8 if problem.dtype == bf16 else 2.0**-11
+    wanted = problem.wanted(d_out, d_lse, problem.dropout and problem.factors(device))
+    unit = 2.0**-8 if problem.dtype == bf16 else 2.0**-11
 
     def output(name):
         x, dtype = (by_row(wanted[name]), f32) if name == "lse" else (wanted[name], problem.dtype)
         slack = 2e-4 if name == "lse" else unit * (abs(x) + 3 * max(abs(x).max(), 1))
+        slack += 4e-3 * ("q" in problem.in_fp8)  # tensor cores add fp8 products in fewer bits
         return frames.output(name, (x - slack).astype(dtype), (x + slack).astype(dtype))
 
     named = {name: frames.input(name, x) for name, x in problem.arrays.items()} | problem.options
-    cc, splits, usual = draw.pick("card", [90, 90, 80]), draw.pick("splits", [1, 1, 3]), attention_menu.configs
+    named["dropout"], cc = problem.dropout, 90 if problem.in_fp8 else draw.pick("card", [90, 90, 80])
+    splits, usual = draw.pick("splits", [1, 1, 3]), attention_menu.configs
     with (
         patch.dict(warm.CALLS, clear=True),
         patch.object(attention_menu, "configs", lambda x, _, *rest: usual(x, cc, *rest)),
         patch.object(attention_menu, "splits", lambda *_: splits),
     ):
         out, lse = ws.attention(**named, return_lse=True, out=(output("out"), output("lse")))
-    if "page_table" not in named and draw.chance("backward", 0.8):
+    if problem.has_gradients:
         named |= {"d_out": frames.input("d_out", d_out), "d_lse": frames.input("d_lse", by_row(d_lse))}
         named |= {} if has_lse_gradient else {"d_lse": None}
         attention_gradients(tuple(output(f"d_{name}") for name in "qkv"), out=out, lse=lse, **named)
