@@ -64,8 +64,8 @@ def test_training_stores_no_scores_and_gives_the_same_bits_in_a_graph():
     with torch.cuda.stream(side := torch.cuda.Stream()):
         side.wait_stream(torch.cuda.default_stream())
         torch.cuda.reset_peak_memory_stats()
-        kept = step(*arrays)
-        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= kept[0].nbytes
+        step(*arrays)
+        assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() <= 64 << 20  # half of the scores
     with torch.cuda.graph(graph, stream=side):
         captured = step(*arrays)
     arrays[0].detach().normal_()
@@ -143,11 +143,12 @@ def test_a_chain_of_calls_that_overlap_their_launches():
     """Each takes the last one's result as its queries, so a stale read would show."""
 
     def chain(wait):
-        decoding.q = first
+        results = [first]
         for _ in range(50):
-            decoding.q = decoding()
+            decoding.q = results[-1]
+            results.append(decoding())
             wait()
-        return decoding.q
+        return torch.stack(results)
 
     first = (decoding := Decoding()).q
     decoding.v *= 100

@@ -11,7 +11,7 @@ from tests.attentions import assert_close, expected, normal, operands
 from tests.quantized import e4m3
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
-from tests.support import bf16, f16, f32
+from tests.support import ROOT, bf16, f16, f32
 from warpsmith.arch import Arch
 from warpsmith.functions import warm
 from warpsmith.operators import attention_menu, plans
@@ -142,6 +142,11 @@ def test_a_result_may_overlap_nothing_even_on_a_warm_call():
         with pytest.raises(ValueError, match=message):
             call(q=q, out=out, return_lse=True)
     np.testing.assert_array_equal(q, Q)
+
+
+def test_the_manuals_first_program_runs():
+    page = (ROOT / "docs" / "attention.md").read_text(encoding="utf-8")
+    exec(page.split("```python\n")[1].split("```")[0], {})
 
 
 def test_numbers_of_other_kinds():

@@ -154,6 +154,17 @@ def test_one_graph_trains_on_any_lengths(device):
     assert counter.frame_count == 1
 
 
+@slow
+def test_a_compiled_call_follows_its_numbers_and_its_packed_lengths():
+    def packed(q, offsets, seed, scale, dropout):
+        return causal(q, q, q, q_offsets=offsets, kv_offsets=offsets, seed=seed, scale=scale, dropout=dropout)
+
+    compiled = torch.compile(packed, fullgraph=True, backend="aot_eager")
+    for ends, *numbers in [((0, 2, 5), 0.1, 0.5), ((0, 3, 4, 7), 0.2, 0.25), ((0, 6), 0.3, 0.125)]:
+        given = normal(Host(), ends[-1], 1, 32, wants=False), tensors.ends(Host(), *ends), torch.tensor(7), *numbers
+        assert_same(compiled(*given), packed(*given))
+
+
 @torch.no_grad()
 def test_a_compiled_call_fills_out():
     def fill(q, k, v, out):
@@ -176,6 +187,14 @@ def test_an_exported_program_is_saved_and_trains_on_other_lengths(wants):
     torch.export.save(program, file := io.BytesIO())
     arrays = operands(Host(), 7, 6)
     assert_same_with_strides(step(torch.export.load(file).module(), *arrays), step(block, *arrays))
+
+
+@slow
+def test_opcheck():
+    for operator, arguments in tensors.recorded(step, causal, *operands(Host())):
+        if "gradients" in operator.name():
+            arguments = arguments[0], [x.detach() for x in arguments[1]], arguments[2]
+        assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
 
 def test_fake_results_are_laid_out_as_real_ones():
