@@ -28,7 +28,8 @@ class Stack:
 
     def __init__(self, root: FrameType) -> None:
         self.root = root
-        self.seen: dict[FrameType, int] = {}
+        self.seen: dict[FrameType, tuple[int, Frame]] = {}
+        """Each frame's instruction and line at the last call. Python searches for a line, so it is asked seldom."""
 
     def frames(self) -> list[FrameType]:
         frames = []
@@ -41,12 +42,17 @@ class Stack:
 
     def locate(self) -> Location:
         """The current lines. On the way, name whatever the frames that moved since the last call have bound."""
-        now = {frame: frame.f_lineno for frame in self.frames()}
-        for frame in self.seen | now:
-            if self.seen.get(frame) != now.get(frame):
+        seen, now = self.seen, {}
+        for frame in self.frames():
+            place = seen.get(frame)
+            if place is None or place[0] != frame.f_lasti:
+                place = frame.f_lasti, Frame(frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_qualname)
+            now[frame] = place
+        for frame in seen | now:
+            if frame not in seen or frame not in now or seen[frame][1] != now[frame][1]:
                 _adopt_names(frame.f_locals)
         self.seen = now
-        return Location(Frame(frame.f_code.co_filename, line, frame.f_code.co_qualname) for frame, line in now.items())
+        return Location([line for _, line in now.values()])
 
 
 def _adopt_names(scope: dict[str, Any]) -> None:

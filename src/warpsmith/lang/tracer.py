@@ -55,8 +55,7 @@ class Tracer:
         self.homes[value] = self.kernel.body
 
     def sees(self, value: ir.Value) -> bool:
-        home = self.homes.get(value)
-        return isinstance(value, ir.Constant) or any(home is block for block in self.blocks)
+        return isinstance(value, ir.Constant) or id(self.homes.get(value)) in map(id, self.blocks)
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:

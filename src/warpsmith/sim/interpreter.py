@@ -54,7 +54,8 @@ class Interpreter:
                     yield from self.run(statement.blocks[0])
                 case ir.Join():
                     dtype = target.dtype.numpy
-                    result = np.concatenate([lanes(part).astype(dtype) for part in operands], None).reshape(-1, 32)
+                    parts = [lanes(part).astype(dtype, copy=False) for part in operands]
+                    result = np.concatenate(parts, None).reshape(-1, 32)
                 case ir.Declare(result=ir.Value(dtype=dtype, length=length) as variable):
                     self.use(variable, 0, length or 1, "declared")
                     poison = np.full((length or 1, 32 * dtype.itemsize), POISON, np.uint8).view(dtype.numpy)

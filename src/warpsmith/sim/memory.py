@@ -33,7 +33,8 @@ class Cells:
         self.index = offsets // width
 
     def get(self, dtype: np.dtype[Any]) -> Array:
-        return self.memory[self.index][..., None].view(dtype)
+        cells: Array = self.memory[self.index]
+        return cells[..., None].view(dtype)
 
     def set(self, data: Array) -> None:
         self.memory[self.index.ravel()] = np.ascontiguousarray(data).ravel().view(self.memory.dtype)
