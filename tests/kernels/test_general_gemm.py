@@ -114,13 +114,17 @@ def smallest(kind, cc=90):
     return configs(*KINDS[kind], cc)[-1]
 
 
-def menu(kinds, targets, quick):
-    """Every configuration of each. Only those for which `quick(kind, cc, position)` holds are not slow."""
+def menu(kinds, targets, quick, repeats=lambda *_: False):
+    """Every configuration of each. Only those for which `quick(kind, cc, position)` holds are not slow.
+
+    Where `repeats(kind, cc)`, other cases have the same tiles, and all but the smallest are left to a GPU's machine.
+    """
     for kind, cc in every(kinds, targets):
         offered = configs(*KINDS[kind], cc)
         for i, config in enumerate(offered):
             name = "{}-sm{}-{}x{}x{}".format(kind, cc, *config.tile)
             marks = [pytest.mark.slow] * (not quick(kind, cc, i - len(offered) * (i > 0)))
+            marks += [pytest.mark.gpu] * (repeats(kind, cc) and i < len(offered) - 1)
             yield pytest.param(kind, cc, config, id=name, marks=marks)
 
 
@@ -131,8 +135,15 @@ def quick_to_run(kind, cc, position):
     return position == -1 and kind in by_target[cc]
 
 
+def runs_like_another(kind, cc):
+    """Signs and the kind of half only rename instructions. Hopper adds to sm_80's kernel a wait at its start, and for
+    f64 a larger MMA. On sm_75 every precision of f32 is the exact one."""
+    twins = ("u8-i8", "i8-u8", "u8", *(("tf32", "3xtf32", "bf16x9") if cc == 75 else ("f16",)))
+    return kind in twins or (cc == 80 and kind != "f64")
+
+
 @pytest.mark.parametrize("majors", MAJORS, ids="-".join)
-@pytest.mark.parametrize(("kind", "cc", "config"), list(menu(KINDS, (75, 80, 90), quick_to_run)))
+@pytest.mark.parametrize(("kind", "cc", "config"), list(menu(KINDS, (75, 80, 90), quick_to_run, runs_like_another)))
 def test_every_configuration_on_a_ragged_problem(device, kind, cc, config, majors):
     (tile_m, tile_n, tile_k), more = config.tile, 3 * device.is_gpu
     a, b, expected = operands(
@@ -279,8 +290,14 @@ def quick_to_compile(kind, cc, position):
 COMPILED = [kind for kind in KINDS if "u8" not in kind]
 
 
+def compiles_like_another(kind, cc):
+    """ptxas allots the same registers to f16 as to bf16, and on sm_89 as on sm_86."""
+    return (kind == "f16" and cc >= 80) or cc == 89
+
+
 @pytest.mark.parametrize(
-    ("kind", "cc", "config"), list(menu(COMPILED, (75, 80, 86, 89, 90, 100, 120), quick_to_compile))
+    ("kind", "cc", "config"),
+    list(menu(COMPILED, (75, 80, 86, 89, 90, 100, 120), quick_to_compile, compiles_like_another)),
 )
 def test_it_compiles_for_each_target_with_no_spill(kind, cc, config):
     a, b, _ = operands(kind, 16, 16, 16, ("row", "row"))
@@ -299,7 +316,9 @@ def test_the_sm80_source_for_f64_compiles_for_newer_cards_with_no_spill(kind, cc
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("kind", "cc", "config"), list(menu(COMPILED, (75, 80, 90), lambda *_: True)))
+@pytest.mark.parametrize(
+    ("kind", "cc", "config"), list(menu(COMPILED, (75, 80, 90), lambda *_: True, compiles_like_another))
+)
 def test_other_layouts_and_a_busy_epilogue_compile_with_no_spill(kind, cc, config):
     a, b, _ = operands(kind, 16, 16, 16, MAJORS[1])
     assert_compiles_cleanly(traced(config, cc, a, [b.T], [np.zeros((16, 16), config.precision.accumulator.numpy)]))

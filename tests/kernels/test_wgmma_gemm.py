@@ -220,13 +220,16 @@ def test_no_spill_no_local_memory_and_no_serialised_wgmma(monkeypatch, force, ch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [bf16, f16])
+@pytest.mark.parametrize("turn", [0, pytest.param(1, marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("choice", menu.CHOICES, ids=name)
-def test_every_layout_and_type_compiles_cleanly(monkeypatch, force, choice, dtype):
+def test_every_layout_and_type_compiles_cleanly(monkeypatch, force, choice, turn):
+    """The two halves only rename instructions, so they take turns, and a GPU's machine compiles the other turn."""
+    turn += menu.CHOICES.index(choice)
     force(choice)
-    x = X.astype(dtype)
-    for a, b, out_dtype in itertools.product((x, x.T), (x, x.T), (dtype, f32)):
-        assert_compiles_cleanly(programs_of(monkeypatch, lambda: ws.matmul(a, b, out_dtype=out_dtype))[0])  # noqa: B023
+    for a_turned, b_turned, is_wide in itertools.product((0, 1), repeat=3):
+        x = X.astype((bf16, f16)[(turn + a_turned + b_turned + is_wide) % 2])
+        work = partial(ws.matmul, (x, x.T)[a_turned], (x, x.T)[b_turned], out_dtype=f32 if is_wide else x.dtype)
+        assert_compiles_cleanly(programs_of(monkeypatch, work)[0])
 
 
 @pytest.mark.parametrize(("choice", "precision", "k_major"), OTHER_WIDTHS)
