@@ -3,6 +3,11 @@ BIN := .venv/bin
 # CUDA 12 drivers need `make demo CUDA=cu12`.
 CUDA ?= cu13
 
+# There is a worker for each core already, so BLAS's own threads would only spin.
+test test-slow: export OMP_NUM_THREADS := 1
+# Tests start many interpreters, and without bytecode each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-all test-slow lint bench
 
 demo: .venv/.$(CUDA)
