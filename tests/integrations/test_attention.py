@@ -189,9 +189,9 @@ def test_an_exported_program_is_saved_and_trains_on_other_lengths(wants):
     assert_same_with_strides(step(torch.export.load(file).module(), *arrays), step(block, *arrays))
 
 
-@slow
+@gpu
 def test_opcheck():
-    for operator, arguments in tensors.recorded(step, causal, *operands(Host())):
+    for operator, arguments in tensors.recorded(step, causal, *operands(Gpu())):
         if "gradients" in operator.name():
             arguments = arguments[0], [x.detach() for x in arguments[1]], arguments[2]
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
