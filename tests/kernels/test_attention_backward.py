@@ -55,7 +55,7 @@ def test_masks_with_shared_keys_and_a_gradient_of_the_log_sum_exp(device, length
     ("size", "value_size", "dtype"),
     [
         pytest.param(128, 128, f16, marks=slow),
-        pytest.param(250, 200, bf16, marks=slow),
+        pytest.param(250, 203, bf16, marks=slow),
         *(
             pytest.param(*x, marks=gpu)
             for x in [(192, 128, bf16), (5, 3, bf16), (96, 96, f16), (32, 256, bf16), (256, 256, f16)]

@@ -1,7 +1,7 @@
 """`attention`: softmax(scale * q @ k.T + bias) @ v, with the scores never in memory."""
 
 from collections.abc import Callable
-from math import isfinite, prod
+from math import prod
 from numbers import Real
 from operator import index
 from typing import Any
@@ -15,6 +15,7 @@ from ..runtime.program import Array, row_major
 from .warm import described, on_current_stream, planned
 
 _OPTIONAL = "bias", "seed", *TABLES, *SCALES, "out", "lse"
+_LARGEST_SCALE = 2.0**127
 _MOST_DROPOUT = 1 - 2**-24
 """The last f32 below 1."""
 _SIMULATED_SECONDS = 1e-7
@@ -72,21 +73,24 @@ def attention(
     tables = q_offsets, kv_offsets, kv_lengths, page_table
     optional = bias, seed if dropout else None, *tables, q_scale, k_scale, v_scale, *outs
     arrays = {"q": q, "k": k, "v": v} | {name: x for name, x in zip(_OPTIONAL, optional, strict=True) if x is not None}
-    if scale is not None and not (isinstance(scale, Real) and isfinite(scale)):
-        raise TypeError(f"`scale` must be a finite number or None, not {scale!r}")
+    if scale is not None and not (isinstance(scale, Real) and abs(scale) < _LARGEST_SCALE):
+        raise TypeError(f"`scale` must be None, or a finite number that f32 holds, not {scale!r}")
     options = span_of(causal, window), scale is None or scale > 0, bool(return_lse)
     run, addresses = planned([*arrays, options], list(arrays.values()), _plan, arrays, *options)
     return run(q, addresses, (scale, dropout), outs)
 
 
 def span_of(causal: Any, window: Any) -> Span:
+    if getattr(causal, "ndim", 0):
+        raise TypeError("`causal` is an array, and must be False, True or 'top_left'; pass a mask as `bias`")
     if causal not in (False, True, "top_left"):
         raise ValueError(f"`causal` must be False, True or 'top_left', not {causal!r}")
+    window = (None, None) if window is None else window
     try:
-        before, after = (LONGEST if n is None else min(index(n), LONGEST) for n in window or (None, None))
+        before, after = (LONGEST if n is None else min(index(n), LONGEST) for n in window)
     except (TypeError, ValueError):
         raise TypeError(f"`window` must be a pair (before, after), each an int or None, not {window!r}") from None
-    if min(before, after) < 0 or window == 0:
+    if min(before, after) < 0:
         raise ValueError(f"`window` is {window!r}, and must be two counts of 0 or more; use None for no limit")
     return Span(before, 0 if causal else after, causal != "top_left")
 

@@ -96,7 +96,8 @@ def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> P
     source = array._replace(shape=(array.shape[0] * (0 not in array.shape), size, heads, batch))
     copy = Passed(matrix_type(packed.array, "rcl", "c"), packed)
     launches.add(repack, Passed(matrix_type(source, "rcl"), x._replace(array=source)), copy)
-    return Passed(aligned, packed._replace(array=packed.array._replace(shape=(length, size, heads, batch))))
+    shape = packed.array.shape if in_whole_runs else (length, size, heads, batch)
+    return Passed(aligned, packed._replace(array=packed.array._replace(shape=shape)))
 
 
 def _with_one_split(x: Argument) -> Argument:

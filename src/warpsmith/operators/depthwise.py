@@ -108,18 +108,20 @@ class DepthwiseConv(BuiltinConv):
             launches.add(depthwise, stencil, graph, working, source, weights, inputs, outputs)
             return launches
 
-        turns = ceil_div(
-            prod(patching.counts) * minimum(patching.channels, stencil.lanes * stencil.vector), THREADS * stencil.vector
-        )
-        walkers = maximum(minimum(sms * stencil.blocks_per_sm // stencil.bands(patching.channels), turns), 1)
-        shape = stencil.taps, patching.channels, walkers
-        planes = Passed(
-            TensorType(stencil.accumulator, "mnl", "n"),
-            launches.scratch("planes", stencil.accumulator, shape, (1, 0, 2)),
-        )
+        shape = stencil.taps, patching.channels, (walkers := _walkers(patching, sms))
+        sums = launches.scratch("planes", stencil.accumulator, shape, (1, 0, 2))
+        planes = Passed(TensorType(stencil.accumulator, "mnl", "n"), sums)
         launches.add(depthwise_wgrad, stencil, source, patching.image(problem.b).passed(), planes)
         launches.add(add_planes, Team.for_planes(typical(walkers)), graph, {}, working, {"b": planes}, inputs, outputs)
         return launches
+
+
+def _walkers(patching: Patching, sms: int) -> int:
+    """The blocks that share a band of channels: as many as fill the card, if there is work for them."""
+    stencil = patching.stencil
+    band = minimum(patching.channels, stencil.lanes * stencil.vector)
+    turns = ceil_div(prod(patching.counts) * band, THREADS * stencil.vector)
+    return maximum(minimum(sms * stencil.blocks_per_sm // stencil.bands(patching.channels), turns), 1)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)
