@@ -37,6 +37,8 @@ KINDS = {
     "u8": (INT8, t.u8, t.u8),
     "i4-u4": (INT4, t.i8, t.u8),
 }
+EXACT_ON_SM75 = "tf32", "3xtf32", "bf16x9"
+"""These get the very kernels of f32 there."""
 MAJORS = [("row", "column"), ("column", "row")]
 GATED = Graph(
     (
@@ -137,8 +139,8 @@ def quick_to_run(kind, cc, position):
 
 def runs_like_another(kind, cc):
     """Signs and the kind of half only rename instructions. Hopper adds to sm_80's kernel a wait at its start, and for
-    f64 a larger MMA. On sm_75 every precision of f32 is the exact one."""
-    twins = ("u8-i8", "i8-u8", "u8", *(("tf32", "3xtf32", "bf16x9") if cc == 75 else ("f16",)))
+    f64 a larger MMA."""
+    twins = ("u8-i8", "i8-u8", "u8", *(EXACT_ON_SM75 if cc == 75 else ["f16"]))
     return kind in twins or (cc == 80 and kind != "f64")
 
 
@@ -292,7 +294,7 @@ COMPILED = [kind for kind in KINDS if "u8" not in kind]
 
 def compiles_like_another(kind, cc):
     """ptxas allots the same registers to f16 as to bf16, and on sm_89 as on sm_86."""
-    return (kind == "f16" and cc >= 80) or cc == 89
+    return kind in (EXACT_ON_SM75 if cc == 75 else ["f16"]) or cc == 89
 
 
 @pytest.mark.parametrize(

@@ -136,20 +136,19 @@ def fits(choice, precision, k_major):
     return choice.config.fitted(named, dtype, k_major[:: 1 - 2 * choice.swapped])
 
 
-OTHER_WIDTHS = [
-    pytest.param(
-        choice,
-        precision,
-        k_major,
-        id=f"{choice.name}-{precision}-{'mk'[k_major[0]]}{'nk'[k_major[1]]}",
-        marks=[pytest.mark.slow] * (k_major != (1, 0) or (i > 0 and not choice.swapped)),
-    )
-    for precision, k_major in itertools.product(PRECISIONS, ((1, 1), (0, 0), (1, 0), (0, 1)))
-    for i, choice in enumerate(
-        menu.choices(converts=not all(k_major) or precision not in ("tf32", "int8"), every=False)
-    )
-    if fits(choice, precision, k_major)
-]
+def other_widths():
+    """Three pairs of layouts give each operand both of its own. Without a GPU, the fourth has one configuration."""
+    for precision, k_major in itertools.product(PRECISIONS, ((1, 1), (0, 0), (1, 0), (0, 1))):
+        converts = not all(k_major) or precision not in ("tf32", "int8")
+        for i, choice in enumerate(menu.choices(converts, every=False)):
+            if fits(choice, precision, k_major):
+                label = f"{choice.name}-{precision}-{'mk'[k_major[0]]}{'nk'[k_major[1]]}"
+                marks = [pytest.mark.slow] * (k_major != (1, 0) or (i > 0 and not choice.swapped))
+                marks += [pytest.mark.gpu] * (k_major == (0, 1) and i > 0)
+                yield pytest.param(choice, precision, k_major, id=label, marks=marks)
+
+
+OTHER_WIDTHS = list(other_widths())
 
 
 @pytest.mark.parametrize(("choice", "precision", "k_major"), OTHER_WIDTHS)
