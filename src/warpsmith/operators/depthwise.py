@@ -121,7 +121,7 @@ def _walkers(patching: Patching, sms: int) -> int:
     stencil = patching.stencil
     band = minimum(patching.channels, stencil.lanes * stencil.vector)
     turns = ceil_div(prod(patching.counts) * band, THREADS * stencil.vector)
-    return maximum(minimum(sms * stencil.blocks_per_sm // stencil.bands(patching.channels), turns), 1)  # type: ignore[no-any-return]
+    return maximum(minimum(sms * stencil.blocks_per_sm // stencil.bands(patching.channels), turns), 1)
 
 
 @lru_cache(maxsize=1024)

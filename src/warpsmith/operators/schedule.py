@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from math import prod
 from typing import Any
 
@@ -19,7 +19,8 @@ from ..kernels.wgmma_config import WgmmaConfig
 from ..lang import ScalarType, TensorType, ceil_div
 from ..lang.tensor import UNEVEN_NUMBERS
 from ..lang.tma import ALIGNMENT
-from ..parts import Indexed, Offsets, PhaseScheduler, Sizes, Unfolded
+from ..parts import Indexed, Offsets, PersistentScheduler, PhaseScheduler, Sizes, Unfolded
+from ..parts.empty_scheduler import EmptyScheduler
 from ..parts.epilogue.graph import Graph, Node, Output
 from ..parts.epilogue.part import working_type
 from ..parts.epilogue.reductions import partial_shape
@@ -64,10 +65,18 @@ class GemmLaunches(Launches):
     def unfolds(self) -> bool:
         return any(isinstance(x, Unfolded) for side in self.operands for x in side.values())
 
+    @cached_property
+    def _reads_nothing(self) -> bool:
+        """Whether an `EmptyScheduler` can run it."""
+        is_plain = type(self.config) is WgmmaConfig and not (self.problem.indices or self.problem.members)
+        return self.problem.size[2] == 0 and is_plain and self.config.scheduler is PersistentScheduler
+
     def multiply(self, kernel: Callable[..., None], scheduling: dict[str, Any]) -> None:
         """With the epilogue in the same kernel."""
         graph, scheduling = self.problem.graph, scheduling | self._groups()
-        if taps := self.problem.taps:
+        if self._reads_nothing:
+            self.config = replace(self.config, scheduler=EmptyScheduler)
+        elif taps := self.problem.taps:
             self.config, scheduling = replace(self.config, scheduler=PhaseScheduler), {"taps": taps}
         reduced, *tensors = self._epilogue(self.config.fragment_width(len(self.problem.weights), graph))
         self.add(kernel, self.config, graph, reduced, self.working, *self.operands, *tensors, scheduling)
@@ -186,8 +195,7 @@ class GemmLaunches(Launches):
         return self.problem.indices.get(argument.label)
 
     def _repacked(self, operand: Argument, letters: str, reader: Reader, mode: int, index: Index | None) -> Passed:
-        """A copy of what `index` picks, in which `mode` is contiguous and aligned. An empty K becomes one line of
-        zeros, for all rows."""
+        """A copy of what `index` picks, in which `mode` is contiguous and aligned. An empty K becomes zeros."""
         turn = transposed if mode == 0 else lambda matrix: matrix
         source, element, batches = turn(operand.array), operand.array.dtype, batches_of(operand.array)
         index = index and (index if mode else index.transposed())
@@ -195,7 +203,7 @@ class GemmLaunches(Launches):
         lines, length = (maximum(extent, 1) for extent in extents)
         pitch = ceil_div(length * element.itemsize, LINE) * LINE // element.itemsize
         distinct = 1 if is_shared(source) else batches
-        is_one_line = mode == 1 and source.shape[1] == 0 and not index
+        is_one_line = mode == 1 and self._reads_nothing
         packed = self.scratch(operand.label, element, (1 if is_one_line else lines, pitch, distinct), (1, 0, 2))
         scattered = Passed(matrix_type(source, "rcl", "c" * (source.strides[1] == 1)), operand._replace(array=source))
         self.add(repack, _indexed(scattered, index), Passed(TensorType(element, "rcl", "c"), packed))
