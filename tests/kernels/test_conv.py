@@ -3,7 +3,7 @@
 import pytest
 
 from tests.convolutions import DIRECTIONS, Case
-from tests.forcing import in_family, watched
+from tests.forcing import conv_operators, in_family, watched
 from tests.support import Gpu
 from warpsmith.dtypes import bf16 as element
 from warpsmith.operators.depthwise import DepthwiseConv
@@ -30,3 +30,12 @@ def test_every_configuration_on_a_ragged_problem_and_without_spills(operator):
         Case(5, *channels[:2], (37, 29), taps, 1, 1, 1, channels[2]).check(Gpu(), operator.design.direction)
     (seen,) = calls
     assert not any(program.resources.spilled_bytes for program in operator.programs(seen.problem, seen.device))
+
+
+@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.parametrize("counts", [(0, 64, 64), (2, 0, 64), (2, 64, 0)], ids=str)
+def test_no_halo_is_offered_where_there_are_no_pixels_to_share(direction, counts):
+    case = Case(*counts, (4, 5), (3, 3), padding=1)
+    with watched(runs=False) as calls:
+        case.run(direction, *case.blanks(direction))
+    assert not any(".halo" in x.metadata.operator_name for x in conv_operators(calls[0].problem, every=True))

@@ -46,14 +46,14 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
     def lower() -> GemmProblem | None:
         lowering = _Lowering(problem, by_tma=True)
         least = max(_STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
-        is_wide = lowering.strip * lowering.size >= least and lowering.channels > 0
+        is_wide = lowering.strip * lowering.size >= least
         if not (is_wide and lowering.nest.share_pixels(lowering.strip, taps)):
             return None
         try:
             gemm = lowering.gemm()
         except _UnfollowedAxis:
             return None
-        return None if gemm.has_prologue else gemm
+        return None if gemm.has_prologue or 0 in gemm.size else gemm
 
     return problem.remembered(("halo", taps), lower)
 
