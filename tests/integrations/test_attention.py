@@ -356,7 +356,7 @@ def test_what_jax_cannot_have_is_refused(put):
         "`k` is being differentiated": lambda: jax.grad(lambda k: causal(q, k, v).sum())(k),
         "JAX arrays are immutable": lambda: causal(q, k, v, out=q),
         "one head size": lambda: jax.jit(causal)(q[..., :8], k, v),
-        "`scale` must be a finite number": lambda: jax.jit(causal)(q, k, v, scale=0.5),
+        "`scale` must be None, or a finite number": lambda: jax.jit(causal)(q, k, v, scale=0.5),
         "`window` must be a pair": lambda: jax.jit(causal)(q, k, v, window=(3, 0)),
         "`dropout` needs a `seed`": lambda: dropping(q, k, v),
         "`k` must be a": lambda: causal(q, 0, v),
