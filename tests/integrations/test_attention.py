@@ -288,15 +288,6 @@ def test_inductor_with_cuda_graphs():
     assert len(set(seen)) == 4
 
 
-@pytest.fixture
-def put(device):
-    if device.is_gpu and jax.default_backend() != "gpu":
-        pytest.skip("JAX has no CUDA plugin")
-    place = jax.devices("gpu" if device.is_gpu else "cpu")[0]
-    with jax.default_device(place):
-        yield lambda *arrays: jax.device_put(arrays, place)
-
-
 def check_in_jax(results, *arrays, **options):
     assert all(isinstance(x, jax.Array) for x in results)
     attentions.assert_close(list(map(np.asarray, results)), attentions.expected(*arrays, causal=True, **options))

@@ -38,16 +38,6 @@ def on_the_host():
         yield
 
 
-@pytest.fixture
-def put(device):
-    """A test that takes this runs on both of JAX's backends."""
-    if device.is_gpu and jax.default_backend() != "gpu":
-        pytest.skip("JAX has no CUDA plugin")
-    place = jax.devices("gpu" if device.is_gpu else "cpu")[0]
-    with jax.default_device(place):
-        yield lambda *arrays: jax.device_put(arrays, place)
-
-
 def check(actual, expected):
     assert isinstance(actual, jax.Array)
     assert_exact(np.asarray(actual), expected)

@@ -24,12 +24,10 @@ def attention_gradients(
     """Fills `results`, which are new arrays like q, k and v. It needs Hopper, and checks nothing.
 
     `arrays` has those of a call of `attention`, by name, with no page table, no fp8, no head over 256 and none that
-    is empty; its `out` and its
-    `lse`; and their gradients `d_out` and `d_lse`. The last may be None.
+    is empty; its `out` and its `lse`; and their gradients `d_out` and `d_lse`. The last may be None.
     """
-    given = {name: x for name, x in arrays.items() if x is not None and (dropout or name != "seed")} | dict(
-        zip(_RESULTS, results, strict=True)
-    )
+    given = {name: x for name, x in arrays.items() if x is not None and (dropout or name != "seed")}
+    given |= zip(_RESULTS, results, strict=True)
     options = span_of(causal, window), scale is None or scale > 0
     run, addresses = planned([*given, options], list(given.values()), _plan, given, *options)
     run(given["q"], addresses, scale, dropout)

@@ -99,7 +99,7 @@ def attention_backward(
         wait_for_previous_kernel()
         with staging.held_by(warps):
             for work in scheduler.works():
-                rows = [work.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8)]
+                rows = list(work.lane_rows(tiling, first_row))
                 sums = _Sums(config, streamed, turns, wanted=(bool(d_own), bool(d_values)))
                 of_queries = (
                     _ByColumn(columns[0], scoring) if columns else _ByRow(statistics, scoring, rows, work.batch)

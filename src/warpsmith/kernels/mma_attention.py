@@ -50,9 +50,7 @@ def mma_attention(
 ) -> None:
     """Its arguments are as in `wgmma_attention`."""
     tiling, (key_size, value_size), threads = config.tiling, config.sizes, config.tiling.rows // WARP_ROWS * 32
-    scheduler = AttentionScheduler(
-        tiling, sequences, q, k.shape[0], k.shape[2], out.shape[4] if out.dtype is f32 else 1
-    )
+    scheduler = AttentionScheduler.forward(tiling, sequences, q, k, out)
     launch(blocks=scheduler.blocks, threads=threads)
     keys = KeyCopier(k, key_size, tiling, sequences.page_table, k_major=True)
     values = KeyCopier(v, value_size, tiling, sequences.page_table, k_major=False)
@@ -88,8 +86,7 @@ def mma_attention(
 def _fragments(q: Tensor, size: int, tiling: Tiling, work: Work, first_row: Value) -> Value:
     """A warp's queries, in the order of an accumulator, which is also that of mma.sync's A."""
     lines, column = [], lane_index() % 4 * 2
-    for down in (0, 8):
-        position, head, exists = work.row(tiling, first_row + lane_index() // 4 + down)
+    for position, head, exists in work.lane_rows(tiling, first_row):
         line = q.at(q.layout[1], q.layout(position, column, head, work.batch))
         lines.append((line, where(exists, q.shape[1] - column, 0)))
     places = product(range(0, size, 8), lines, (0, 1))

@@ -47,9 +47,7 @@ def wgmma_attention(
 ) -> None:
     """Where `out` is f32, it has a result for each range of the keys, which `merge_splits` then joins."""
     tiling, (key_size, value_size), staging = config.tiling, config.sizes, Staging(1)
-    scheduler = AttentionScheduler(
-        tiling, sequences, q, k.shape[0], k.shape[2], out.shape[4] if out.dtype is f32 else 1
-    )
+    scheduler = AttentionScheduler.forward(tiling, sequences, q, k, out)
     launch(blocks=scheduler.blocks)
     loaders = (
         QueryLoader(q, key_size, tiling),

@@ -143,7 +143,7 @@ class WgmmaGemm(BuiltinGemm):
         unfoldings = [problem.unfoldings.get(x.label) for x in (problem.a, problem.b)]
         distinct = tuple(x.distinct if x else 1.0 for x in unfoldings)
         strips = tuple(x.strip * x.dtype.itemsize if x and x.strip else LINE for x in unfoldings)
-        walked = tuple(bool(x and "n" in x.axes and not x.plain()) for x in unfoldings)
+        walked = tuple(bool(x and x.is_walked) for x in unfoldings)
         traits = modes, (a, b), *sizes, store, ragged, tuple(copied), distinct, strips, walked, is_unfolded
         for m, n, k, batches in problem.likely_sizes:
             yield cost.Work(m * lefts, n, k, batches, len(problem.weights), *traits)  # type: ignore[arg-type]

@@ -61,7 +61,7 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
 def is_beyond_tma(problem: GemmProblem) -> bool:
     """Whether a stride, a padding or a dilation is more than im2col mode can express."""
     patches = (problem.unfoldings.get(x.label) for x in (problem.a, problem.b))
-    for x in (x for x in patches if x and "n" in x.axes and not x.plain()):
+    for x in (x for x in patches if x and x.is_walked):
         digits, spatial = {digit.name: digit for mode in x.modes for digit in mode}, [a for a in SPATIAL if a in x.axes]
         walk: list[Any] = [(x.origin.get(axis, 0), digits[axis].extent, digits[axis].moves[0][1]) for axis in spatial]
         taps = replace(x, modes=(tuple(digit for name, digit in digits.items() if name not in spatial),), origin={})

@@ -89,6 +89,11 @@ class Unfolding:
         """Whether it can be read 16 bytes at a time."""
         return self.vector * self.dtype.itemsize == ALIGNMENT
 
+    @property
+    def is_walked(self) -> bool:
+        """Whether it is an image that TMA would read in im2col mode."""
+        return "n" in self.axes and not self.plain()
+
     def reach(self, axis: str) -> tuple[int, int]:
         """The least coordinate that the digits give along it, and the greatest."""
         low = high = self.origin.get(axis, 0)

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from ...dtypes import i32, u32
+from ...dtypes import f32, i32, u32
 from ...lang import (
     Bundle,
     Divisor,
@@ -13,6 +13,7 @@ from ...lang import (
     block_count,
     block_index,
     ceil_div,
+    lane_index,
     loop,
     maximum,
     minimum,
@@ -98,6 +99,10 @@ class Work(NamedTuple):
         position, head = self.position + ahead, self.head + further
         return position, head, (position < self.end) & (head < self.head_end)
 
+    def lane_rows(self, tiling: Tiling, first_row: Value) -> Iterator[tuple[Value, Value, Value]]:
+        """The same for this lane's two, among a warp's 16."""
+        return (self.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8))
+
 
 class AttentionScheduler:
     """Resident blocks take turns. Under a triangular mask a turn is a long tile and the matching short one."""
@@ -124,6 +129,11 @@ class AttentionScheduler:
         self.turns_down = Divisor(ceil_div(self.tiles, self.together))
         self.turns = on_host(self.turns_down.value * columns)
         self.blocks = minimum(self.turns, resident_blocks())
+
+    @classmethod
+    def forward(cls, tiling: Tiling, sequences: Sequences, q: Tensor, k: Tensor, out: Tensor) -> Self:
+        """The keys are split if `out` is f32."""
+        return cls(tiling, sequences, q, k.shape[0], k.shape[2], out.shape[4] if out.dtype is f32 else 1)
 
     def works(self) -> Iterator[Work]:
         """A traced loop, which whole warps must run."""

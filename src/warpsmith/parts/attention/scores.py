@@ -38,7 +38,7 @@ class Scores:
 
     def __init__(self, tiling: Tiling, sequences: Sequences, scoring: Scoring, work: Work, first_row: Value) -> None:
         self.tiling, self.sequences, self.scoring, self.work = tiling, sequences, scoring, work
-        self.rows = [work.row(tiling, first_row + lane_index() // 4 + down) for down in (0, 8)]
+        self.rows = list(work.lane_rows(tiling, first_row))
         count = min(tiling.positions, WARP_ROWS)
         ahead = first_row % tiling.positions if count == WARP_ROWS else 0
         self.seen_by_all = self._seen(ahead + count - 1)[0], self._seen(ahead)[1]
