@@ -23,6 +23,7 @@ from .matrices import batched
 from .metadata import BLASDesignMetadata, EpilogueMetadata, OperandsMetadata, OperatorMetadata
 from .operand import DenseTensor
 from .operator import MetadataFilter, Operator
+from .plans import Launches
 from .problem import GemmProblem
 from .scaled import ScaledOperand
 from .schedule import GemmLaunches
@@ -120,7 +121,9 @@ class BuiltinGemm(BuiltinOperator[GemmProblem]):
         return None
 
     @abstractmethod
-    def _launches(self, problem: GemmProblem, card: Arch, sms: int) -> GemmLaunches: ...
+    def _launches(
+        self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None
+    ) -> GemmLaunches: ...
 
     @property
     def _is_bulk(self) -> bool:

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from ..arch import Arch
 from ..runtime.cuda import CudaDevice
@@ -14,13 +14,12 @@ from ..runtime.frameworks import Device, Framework, common, wait
 from ..runtime.overlap import Guard
 from ..runtime.program import Program
 from . import bands, cost
-from .conv_problem import ConvProblem
+from .controls import GemmControls
 from .forms import Form
 from .limits import phrase
 from .metadata import OperatorMetadata
 from .operator import CompiledArtifact, Operator, raw_stream
 from .plans import Launches, Plan
-from .problem import GemmProblem
 from .schedule import GemmLaunches
 from .status import Status
 from .symbols import minimum
@@ -28,9 +27,24 @@ from .targets import TargetSm, check_target
 from .tensors import TensorWrapper
 from .workspace import Workspace
 
-Problem = TypeVar("Problem", GemmProblem, ConvProblem)
-
 _MAX_PLANS = 1024
+
+
+class AnyProblem(Protocol):
+    """Each kind also registers with `limits.phrase`, `selection.able` and `tuned.key`."""
+
+    @property
+    def controls(self) -> GemmControls: ...
+
+    @property
+    def is_empty(self) -> bool: ...
+
+    def guard(self, fresh: set[int]) -> Guard: ...
+
+    def remembered(self, key: Hashable, work_out: Any) -> Any: ...
+
+
+Problem = TypeVar("Problem", bound=AnyProblem)
 
 
 class BuiltinOperator(Operator, Generic[Problem]):
@@ -55,6 +69,11 @@ class BuiltinOperator(Operator, Generic[Problem]):
     @abstractmethod
     def _check(problem: Problem) -> None:
         """Raises TypeError or ValueError for what no operator takes, and no metadata says."""
+
+    @staticmethod
+    def _written(args: Any) -> Sequence[str]:
+        """The names of the tensors that a run writes."""
+        return ["out"] if args.epilogue is None else args.epilogue.outputs
 
     # For each kernel
 
@@ -118,7 +137,7 @@ class BuiltinOperator(Operator, Generic[Problem]):
     # On arguments
 
     def estimate(self, args: Any) -> float:
-        tensor = args.A.tensor
+        tensor = next(iter(args.named_tensors().values()))
         return self.seconds(self._problem(args), None if tensor.is_fake else tensor.device)
 
     def run(
@@ -172,14 +191,15 @@ class BuiltinOperator(Operator, Generic[Problem]):
 
     def _plan_for(self, args: Any) -> tuple[Plan, Framework, Device, Any]:
         self.require_support(args)
-        tensors = args.named_tensors() | ({} if args.epilogue is None else args.epilogue.named_tensors())
+        epilogue = getattr(args, "epilogue", None)
+        tensors = args.named_tensors() | ({} if epilogue is None else epilogue.named_tensors())
         framework, device = common({name: tensor.runtime_tensor for name, tensor in tensors.items()})
         self.require_support(args, args.device_target())
-        for output in ["out"] if args.epilogue is None else args.epilogue.outputs:
+        for output in self._written(args):
             for name in tensors.keys() & {output, f"{output}.quantized", f"{output}.scale"}:
                 framework.require_writable(tensors[name].runtime_tensor, name)
         plan = self.plan(self._problem(args), framework, device, fresh=set())
-        return plan, framework, device, framework.stream_getter(args.A.tensor.runtime_tensor)
+        return plan, framework, device, framework.stream_getter(next(iter(tensors.values())).runtime_tensor)
 
 
 def verdict(operators: Sequence[Operator], form: Form, args: Any) -> Status:
@@ -189,5 +209,5 @@ def verdict(operators: Sequence[Operator], form: Form, args: Any) -> Status:
     return next(filter(None, statuses), statuses[0])
 
 
-def _usable(problem: Problem, sms: int) -> int:
+def _usable(problem: AnyProblem, sms: int) -> int:
     return sms if problem.controls.max_sms is None else minimum(sms, problem.controls.max_sms)

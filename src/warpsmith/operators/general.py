@@ -25,7 +25,7 @@ from .grouped import IndexPtrGroupedGemmArguments
 from .matrices import matrix_type, natural_mode
 from .metadata import EpilogueMetadata
 from .mma import AmpereMma, SimtFma
-from .plans import Targets
+from .plans import Launches, Targets
 from .problem import GemmProblem
 from .schedule import GemmLaunches, Reader
 from .symbols import typical
@@ -83,12 +83,12 @@ class GeneralGemm(BuiltinGemm):
         # Of those that a card can run, the ones written for older cards come last.
         return sum(each) / len(each) * (2 + list(_GENERATIONS).index(self.design.generation)) / 2
 
-    def _launches(self, problem: GemmProblem, card: Arch, sms: int) -> GemmLaunches:
+    def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         problem = self._arrange(problem)
         config = self.design.config
         if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
             config = replace(config, scheduler=PersistentScheduler)
-        launches = GemmLaunches(problem, config, Targets(Arch(self.design.generation), card))
+        launches = GemmLaunches(problem, config, Targets(Arch(self.design.generation), card), earlier)
         a, b = (_reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
         launches.read(a, b)
         if config.scheduler is ParallelSplitKScheduler:

@@ -28,7 +28,7 @@ from .menu import Choice
 from .metadata import EpilogueMetadata
 from .mma import HopperWgmma
 from .offers import in_mainloop
-from .plans import LINE, Targets
+from .plans import LINE, Launches, Targets
 from .problem import GemmProblem
 from .schedule import GemmLaunches
 from .symbols import maximum, typical
@@ -159,9 +159,9 @@ class WgmmaGemm(BuiltinGemm):
         each: list[float] = [model.seconds(self.design.choice.config, work, card) for work in works]
         return sum(each) / len(each)
 
-    def _launches(self, problem: GemmProblem, card: Arch, sms: int) -> GemmLaunches:
+    def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         config, work, (problem, modes) = self.design.choice.config, self.work(problem), self._arrange(problem)
-        launches = GemmLaunches(problem, config, Targets(SM90A, SM90A))
+        launches = GemmLaunches(problem, config, Targets(SM90A, SM90A), earlier)
         a, b = ((partial(_by_tma, mode, config.precision is TF32), mode) for mode in modes)
         launches.read(a, b, may_gather=config.precision is not TF32)
         if launches.gathers or problem.members:

@@ -1,5 +1,7 @@
 """What no kernel takes, whichever call a problem came from."""
 
+from functools import singledispatch
+
 from ..atoms.convert import CUDA_TYPES
 from ..dtypes import e8m0
 from .conv_problem import ConvProblem
@@ -8,11 +10,20 @@ from .problem import GemmProblem
 from .symbols import maximum
 
 
-def phrase(problem: GemmProblem | ConvProblem) -> str:
+@singledispatch
+def phrase(problem: object) -> str:
     """What an error calls it."""
-    if isinstance(problem, ConvProblem):
-        what = {"fprop": "", "dgrad": "data gradient of a ", "wgrad": "filter gradient of a "}[problem.direction]
-        return f"this {what}convolution of {problem.shapes.input} by {problem.shapes.filter}"
+    return f"this {problem}"
+
+
+@phrase.register
+def _conv_phrase(problem: ConvProblem) -> str:
+    what = {"fprop": "", "dgrad": "data gradient of a ", "wgrad": "filter gradient of a "}[problem.direction]
+    return f"this {what}convolution of {problem.shapes.input} by {problem.shapes.filter}"
+
+
+@phrase.register
+def _gemm_phrase(problem: GemmProblem) -> str:
     m, n, k, batches = problem.size
     return f"this {f'{batches} x ' * (batches > 1)}{m} x {n} x {k} product"
 

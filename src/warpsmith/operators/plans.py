@@ -51,10 +51,11 @@ class Step(NamedTuple):
 
 
 class Launches:
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, targets: Targets, earlier: "Launches | None" = None) -> None:
+        """With `earlier`, both go on adding to the same steps and the same scratch memory."""
         self.targets = targets
-        self.steps: list[Step] = []
-        self.scratch_offsets = [0]
+        self.steps: list[Step] = earlier.steps if earlier else []
+        self.scratch_offsets: list[int] = earlier.scratch_offsets if earlier else [0]
         """Of each scratch buffer, and of their end. The buffers take the last slots, counted from the end."""
         self.tables: dict[int, Argument] = {}
         self.fallback: Callable[[], Launches] | None = None

@@ -41,8 +41,8 @@ Reader = Callable[[Array, str], TensorType | None]
 
 
 class GemmLaunches(Launches):
-    def __init__(self, problem: GemmProblem, config: Config, targets: Targets) -> None:
-        super().__init__(targets)
+    def __init__(self, problem: GemmProblem, config: Config, targets: Targets, earlier: Launches | None = None) -> None:
+        super().__init__(targets, earlier)
         self.problem, self.config, self.accumulator = problem, config, config.precision.accumulator
         self.working = working_type(self.accumulator, (x.array.dtype for x in problem.outputs.values()))
         self.operands: list[Any] = []

@@ -1,5 +1,7 @@
 """Which built-in operator runs a problem. The functions ask here, as they take more than the operators' arguments."""
 
+from collections.abc import Sequence
+from functools import singledispatch
 from typing import Any
 
 from ..runtime import bundles, nvrtc
@@ -8,7 +10,7 @@ from ..runtime.frameworks import Device
 from . import tuned
 from .builtin import BuiltinGemm
 from .builtin_conv import BuiltinConv, form_of
-from .builtin_operator import BuiltinOperator
+from .builtin_operator import AnyProblem, BuiltinOperator
 from .conv_problem import ConvProblem
 from .depthwise import DepthwiseConv
 from .forms import Form
@@ -29,14 +31,18 @@ for _family in _ALL:
     WarpsmithProvider.register(_family)
 
 
-def ranked(problem: GemmProblem | ConvProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:
+@singledispatch
+def able(problem: object, device: Device, every: bool) -> Sequence[BuiltinOperator[Any]]:
+    """Those that can run it there. Raises TypeError or ValueError if there are none."""
+    raise TypeError(f"no operator takes a {type(problem).__name__}")
+
+
+def ranked(problem: AnyProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:
     """Best first, by the cost model. `every` adds those that are off the menu, and that only a tuner picks."""
-    able = _convolutions(problem, device, every) if isinstance(problem, ConvProblem) else _gemms(problem, device, every)
-    operators: list[BuiltinOperator[Any]] = [*able]
-    return sorted(operators, key=lambda operator: operator.seconds(problem, device))
+    return sorted(able(problem, device, every), key=lambda operator: operator.seconds(problem, device))
 
 
-def best(problem: GemmProblem | ConvProblem, device: Device) -> BuiltinOperator[Any]:
+def best(problem: AnyProblem, device: Device) -> BuiltinOperator[Any]:
     winner = tuned.winner(problem, device)
     on_offer = ranked(problem, device, every=True) if winner else []
     preferred = [x for x in on_offer if x.metadata.operator_name == winner]
@@ -45,9 +51,7 @@ def best(problem: GemmProblem | ConvProblem, device: Device) -> BuiltinOperator[
     return (preferred or ranked(problem, device))[0]
 
 
-def _first_bundled(
-    operators: list[BuiltinOperator[Any]], problem: GemmProblem | ConvProblem, device: Device
-) -> BuiltinOperator[Any]:
+def _first_bundled(operators: list[BuiltinOperator[Any]], problem: AnyProblem, device: Device) -> BuiltinOperator[Any]:
     names = {name for bundle in bundles.loaded() for name in bundle.operators}
     for operator in (x for x in operators if x.metadata.operator_name in names):
         if all(bundles.find(program.source, device.arch) for program in operator.programs(problem, device)):
@@ -55,6 +59,7 @@ def _first_bundled(
     raise bundles.lacking(f"an operator for `{tuned.key(problem)}` on {device.arch.name}")
 
 
+@able.register
 def _gemms(problem: GemmProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     cc, form = device.arch.cc, Form.of(problem, problem.stored)
     check(problem)
@@ -70,6 +75,7 @@ def _gemms(problem: GemmProblem, device: Device, every: bool) -> list[BuiltinGem
     return operators
 
 
+@able.register
 def _convolutions(problem: ConvProblem, device: Device, every: bool) -> list[BuiltinConv]:
     check_conv(problem)
     asked = form_of(problem, problem.stored), problem.direction, None, device.arch.cc, every

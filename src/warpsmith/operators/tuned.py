@@ -21,6 +21,7 @@ from ..runtime import cache
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from ..runtime.program import Array
+from .builtin_operator import AnyProblem
 from .conv_problem import ConvProblem
 from .matrices import alignment
 from .offers import offer_for
@@ -33,12 +34,12 @@ Cards = dict[str, dict[str, dict[str, Any]]]
 """For each kind of card and each key, a record that has at least "operator"."""
 
 
-def winner(problem: GemmProblem | ConvProblem, device: Device) -> str | None:
+def winner(problem: AnyProblem, device: Device) -> str | None:
     """The name of the operator that was fastest for this problem on this kind of card."""
     return winner_on(card(device), problem) if isinstance(device, CudaDevice) else None
 
 
-def winner_on(card: str, problem: GemmProblem | ConvProblem) -> str | None:
+def winner_on(card: str, problem: AnyProblem) -> str | None:
     # Winners differ from one M to the next, and so would the order of a row's sum.
     if problem.controls.batch_invariant or not (records := saved().get(card)):
         return None
