@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..operators import attention_launches
+from ..operators import attention_gradient_launches
 from ..operators.attention_problem import AttentionProblem, Span, by_row, turned
 from ..runtime.overlap import Guard
 from .attention import span_of
@@ -37,6 +37,6 @@ def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool) -> Callabl
     framework, device, arrays = described(given, {})
     problem, d_lse = AttentionProblem.pose(arrays, span, is_scale_positive), arrays.get("d_lse")
     d_out, *results = (turned(arrays[name]) for name in ("d_out", *_RESULTS))
-    launches = attention_launches.backward(problem, d_out, d_lse and by_row(d_lse), results)
+    launches = attention_gradient_launches.backward(problem, d_out, d_lse and by_row(d_lse), results)
     launch = on_current_stream(launches, Guard((), (), ()), framework, device, given["q"])
     return lambda like, addresses, *numbers: launch(like, [*addresses, *problem.values(*numbers)])

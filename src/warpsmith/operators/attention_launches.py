@@ -1,13 +1,10 @@
-"""The launches of attention and of its gradients, after a copy of each operand that is not aligned."""
+"""The launches of attention, after a copy of each operand that is not aligned."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32, i32
-from ..kernels.attention_backward import attention_backward
 from ..kernels.attention_config import WgmmaAttentionConfig
-from ..kernels.attention_statistics import attention_statistics
 from ..kernels.merge_splits import merge_splits
 from ..kernels.mma_attention import mma_attention
 from ..kernels.repack import repack
@@ -27,48 +24,27 @@ def forward(problem: AttentionProblem, card: Arch, sms: int) -> Launches:
     config = attention_menu.configs(problem, card.cc, sms)[0]
     kernel = wgmma_attention if isinstance(config, WgmmaAttentionConfig) else mma_attention
     launches = Launches(Targets(SM90A if kernel is wgmma_attention else Arch(80), card))
-    operands = [_readable(launches, x) for x in (problem.q, problem.k, problem.v)]
-    arguments = config, *operands, _sequences(problem), _scoring(problem, by_key=False)
+    operands = [readable(launches, x) for x in (problem.q, problem.k, problem.v)]
+    arguments = config, *operands, sequences_of(problem), scoring_of(problem, by_key=False)
 
-    results = _written(_with_one_split(problem.out)), problem.lse and _per_row(_with_one_split(problem.lse))
+    results = written(with_one_split(problem.out)), problem.lse and per_row(with_one_split(problem.lse))
     if (splits := attention_menu.splits(problem, config.tiling, sms)) == 1:
         launches.add(kernel, *arguments, *results)
         return launches
     length, size, heads, batch = problem.out.array.shape
     parts = launches.scratch("parts", f32, (length, ceil_div(size, 4) * 4, heads, batch, splits), (1, 4, 0, 2, 3))
-    partial = _written(parts), _per_row(launches.scratch("part_lse", f32, (length, heads, batch, splits), (3, 0, 1, 2)))
+    partial = written(parts), per_row(launches.scratch("part_lse", f32, (length, heads, batch, splits), (3, 0, 1, 2)))
     launches.add(kernel, *arguments, *partial)
     launches.add(merge_splits, *partial, *results)
     return launches
 
 
-def backward(
-    problem: AttentionProblem, d_out: Argument, d_lse: Argument | None, results: Sequence[Argument]
-) -> Launches:
-    """On Hopper, for a problem that has been solved, and has no empty array. The `results` are for q, k and v."""
-    assert problem.lse
-    launches, (length, _, heads, batch) = Launches(Targets(SM90A, SM90A)), problem.q.array.shape
-    q, k, v = (_readable(launches, x) for x in (problem.q, problem.k, problem.v))
-    out, gradient = (_readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
-    by_row = launches.scratch("statistics", f32, (length, 4, heads, batch), (1, 0, 2, 3))
-    statistics = Passed(TensorType(f32, "idhb", "d", alignment=ALIGNMENT), by_row)
-    launches.add(attention_statistics, out, gradient, _per_row(problem.lse), d_lse and _per_row(d_lse), statistics)
-
-    by_query, by_key = attention_menu.backward_configs(problem)
-    sequences, (d_q, d_k, d_v) = _sequences(problem), (_written(_with_one_split(x)) for x in results)
-    straight, turned = (sequences, _scoring(problem, False)), (sequences.transposed(), _scoring(problem, True))
-    launches.add(attention_backward, by_query, q, gradient, k, v, statistics, *straight, d_q, None)
-    for wanted in [(d_k, d_v)] if sum(by_key.sizes) <= attention_menu.MOST_SUMS else [(d_k, None), (None, d_v)]:
-        launches.add(attention_backward, by_key, k, v, q, gradient, statistics, *turned, *wanted)
-    return launches
-
-
-def _sequences(problem: AttentionProblem) -> Sequences:
+def sequences_of(problem: AttentionProblem) -> Sequences:
     span = (Passed(ScalarType(i32), problem.numbers + i) for i in (2, 3, 4))
     return replace(Sequences(*span), **{name: _as_it_is(x) for name, x in problem.tables.items()})
 
 
-def _scoring(problem: AttentionProblem, by_key: bool) -> Scoring:
+def scoring_of(problem: AttentionProblem, by_key: bool) -> Scoring:
     bias, (scale, rate) = problem.bias, (Passed(ScalarType(f32), problem.numbers + i) for i in (0, 1))
     bias = bias._replace(array=transposed(bias.array)) if bias and by_key else bias
     return Scoring(
@@ -85,7 +61,7 @@ def _as_it_is(x: Argument) -> Passed:
     return Passed(TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x)
 
 
-def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Passed:
+def readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Passed:
     """A copy has zeros up to the next 16 bytes. Where there are no keys, one of zeros stands in for them."""
     array, aligned = x.array, TensorType(x.array.dtype, "idhb", "d", alignment=ALIGNMENT)
     if alignment(array, 1) == ALIGNMENT and 0 not in array.shape and not (in_whole_runs and array.shape[1] % 8):
@@ -100,16 +76,16 @@ def _readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> P
     return Passed(aligned, packed._replace(array=packed.array._replace(shape=shape)))
 
 
-def _with_one_split(x: Argument) -> Argument:
+def with_one_split(x: Argument) -> Argument:
     return x._replace(array=x.array._replace(shape=(*x.array.shape, 1), strides=(*x.array.strides, 0)))
 
 
-def _written(x: Argument) -> Passed:
+def written(x: Argument) -> Passed:
     element, size = x.array.dtype, x.array.dtype.itemsize
     vector = divisor(max(alignment(x.array, 1) // size, 1), x.array.shape[1])
     vector = vector if vector * size == ALIGNMENT else 1
     return Passed(TensorType(element, "idhbs", "d" * (vector > 1), alignment=vector * size, vector=vector), x)
 
 
-def _per_row(x: Argument) -> Passed:
+def per_row(x: Argument) -> Passed:
     return Passed(TensorType(f32, "ihbs"[: len(x.array.shape)]), x)
