@@ -23,6 +23,10 @@ from .integrations.functions import (
     gated_matmul,
     grouped_matmul,
     matmul,
+    matmul_and_sum,
+    matmul_norm_matmul,
+    matmul_softmax,
+    matmul_topk_softmax,
     moe,
     quantize,
 )
@@ -53,6 +57,7 @@ from .operators.controls import GemmControls
 from .operators.conv_arguments import ConvArguments
 from .operators.discovery import Manifest, explain, get_operators
 from .operators.epilogue_arguments import EpilogueArguments, Load, Store, Transport
+from .operators.fusions.arguments import FusedArguments
 from .operators.grouped import GroupedGemmArguments, IndexPtrGroupedGemmArguments
 from .operators.heuristics import Heuristic, available_heuristics, get_heuristic, register_heuristic
 from .operators.metadata import OperatorMetadata
@@ -91,6 +96,7 @@ __all__ = [
     "Float16",
     "Float32",
     "Float64",
+    "FusedArguments",
     "GemmArguments",
     "GemmControls",
     "GemmRunner",
@@ -152,6 +158,10 @@ __all__ = [
     "layout",
     "load_bundle",
     "matmul",
+    "matmul_and_sum",
+    "matmul_norm_matmul",
+    "matmul_softmax",
+    "matmul_topk_softmax",
     "memory_report",
     "metadata",
     "mma",

@@ -6,9 +6,10 @@ from inspect import cleandoc
 from typing import Any
 
 from ..operators.geometry import Direction, Geometry
+from ..parts.epilogue.linear import check_activation, linear
 from ..parts.epilogue.terms import Trace
 from .calls import call
-from .matmul import check_activation, linear, linear_operands
+from .matmul import linear_operands
 from .posing import Options
 from .recipes import Recipe, follow, recipe
 

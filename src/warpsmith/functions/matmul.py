@@ -4,8 +4,8 @@ from functools import lru_cache
 from typing import Any
 
 from ..dtypes import is_number
-from ..parts.epilogue.functions import ACTIVATIONS
-from ..parts.epilogue.terms import Term, Trace
+from ..parts.epilogue.linear import activated, check_activation, linear
+from ..parts.epilogue.terms import Trace
 from ..runtime.frameworks import BY_TYPE
 from .calls import call
 from .halves import halves
@@ -150,32 +150,6 @@ def per_group(x: Any, rank: int) -> Any:
     return x[:, None, None] if rank == 1 else x[:, None]
 
 
-def check_activation(activation: object, label: str = "activation") -> None:
-    if activation is not None and not (isinstance(activation, str) and activation in ACTIVATIONS):
-        raise ValueError(f"`{label}` must be one of {', '.join(map(repr, ACTIVATIONS))}, not {activation!r}")
-
-
-def _activate(value: Term, activation: str | None) -> Term:
-    return value.trace.apply(activation, value) if activation else value
-
-
-def linear(trace: Trace, present: tuple[str, ...], activation: str | None, after_bias: int = 0) -> Term:
-    """The bias lies along the axis that has so many `after_bias`."""
-    value = trace.accumulator()
-    if "alpha" in present:
-        value = trace.input("alpha") * value
-    if "beta" in present:
-        # As in BLAS, a beta of 0 hides even a NaN in c.
-        beta, zero = trace.input("beta"), trace.constant(0)
-        value = value + beta * trace.apply("where", beta != zero, trace.input("c"), zero)
-    elif "c" in present:
-        value = value + trace.input("c")
-    if "bias" in present:
-        bias = trace.input("bias")
-        value = value + (bias.reshape(-1, *[1] * after_bias) if after_bias else bias)
-    return _activate(value, activation)
-
-
 @lru_cache(maxsize=256)
 def _linear_recipe(present: tuple[str, ...], activation: str | None) -> Recipe:
     trace = Trace()
@@ -192,5 +166,5 @@ def _gated_recipe(biases: tuple[str, ...], activation: str, return_products: boo
         trace.accumulator(i) + trace.input(name) if name in biases else trace.accumulator(i)
         for i, name in enumerate(("gate_bias", "up_bias"))
     )
-    results = {"out": _activate(gate, activation) * up} | ({"out[1]": gate, "out[2]": up} if return_products else {})
+    results = {"out": activated(gate, activation) * up} | ({"out[1]": gate, "out[2]": up} if return_products else {})
     return recipe(trace, ("gate", "up"), results, returns_all=return_products)

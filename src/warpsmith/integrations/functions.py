@@ -5,6 +5,7 @@ import sys
 from ..functions import attention as _attention
 from ..functions import conv as _conv
 from ..functions import dequantize as _dequantize
+from ..functions import fusions as _fusions
 from ..functions import grouped as _grouped
 from ..functions import matmul as _matmul
 from ..functions import moe as _moe
@@ -19,6 +20,8 @@ conv_transpose1d, conv_transpose2d = public(_conv.conv_transpose1d), public(_con
 conv_transpose3d = public(_conv.conv_transpose3d)
 attention = public(_attention.attention)
 conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
+matmul_softmax, matmul_topk_softmax = public(_fusions.matmul_softmax), public(_fusions.matmul_topk_softmax)
+matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public(_fusions.matmul_and_sum)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array
     from . import jax  # noqa: F401

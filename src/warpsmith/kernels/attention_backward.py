@@ -41,8 +41,8 @@ from ..parts.attention import (
     Turns,
     Work,
 )
-from ..parts.attention.softmax import spread
 from ..parts.region import WARP_ROWS, Index, column_offset
+from ..parts.rows import spread
 from .attention_config import BackwardConfig
 
 

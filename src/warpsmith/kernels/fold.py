@@ -1,7 +1,7 @@
 """The second half of a reduction: partial results into their destination, in a fixed order."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from math import prod
 
 from ..lang import (
@@ -10,6 +10,7 @@ from ..lang import (
     block_index,
     ceil_div,
     constant,
+    join,
     launch,
     loop,
     shared,
@@ -50,7 +51,7 @@ def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Tensor,
     """result[i] = the reduction of partials[i, :], and with `merges`, of what result[i] held too."""
     how = REDUCTIONS[reduction]
     launch(blocks=ceil_div(size(result.layout), block[0]), threads=prod(block))
-    with _folded(how, block, partials, 0, 1) as (index, total):
+    with _reduced(how, block, partials, 0, 1) as (index, total):
         merged = how.combine(total, result[index].to(total.dtype)) if merges else total
         result[index] = ready_for(result.dtype, merged).to(result.dtype)
 
@@ -58,32 +59,49 @@ def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Tensor,
 def thin(reduction: str, block: tuple[int, int], partials: Tensor, fewer: Tensor) -> None:
     """Folds each result's terms into `THINNED` of them."""
     launch(blocks=(ceil_div(partials.shape[0], block[0]), THINNED), threads=prod(block))
-    with _folded(REDUCTIONS[reduction], block, partials, block_index(1), THINNED) as (index, total):
+    with _reduced(REDUCTIONS[reduction], block, partials, block_index(1), THINNED) as (index, total):
         fewer[index, block_index(1)] = total
 
 
-@contextmanager
-def _folded(
+def _reduced(
     how: Reduction, block: tuple[int, int], partials: Tensor, turn: Value | int, turns: int
-) -> Iterator[tuple[Value, Value]]:
-    """A block for the one thread that has each result's index and total.
+) -> AbstractContextManager[tuple[Value, Value]]:
+    identity = constant(how.identity, partials.dtype)
+    return folded(block, partials.shape, identity, how.combine, lambda *at: partials[at], turn, turns)
 
-    The threads that share a result each fold some of its terms, and then combine theirs in a tree.
+
+@contextmanager
+def folded(
+    block: tuple[int, int],
+    shape: tuple[Value, ...],
+    identity: Value,
+    combine: Callable[[Value, Value], Value],
+    load: Callable[[Value, Value], Value],
+    turn: Value | int = 0,
+    turns: int = 1,
+) -> Iterator[tuple[Value, Value]]:
+    """A block for the one thread that has each result's index and total, which may be an array.
+
+    `shape` counts the results and the terms of each, and `load(index, term)` gives one. The threads that share a result
+    each fold some of its terms, and then combine theirs in a tree.
     """
-    (count, terms), (across, down) = partials.shape, block
+    (count, terms), (across, down) = shape, block
     wait_for_previous_kernel()
     column, share = thread_index() % across, thread_index() // across
     index = block_index() * across + column
 
-    total = variable(how.identity, partials.dtype)
+    total = variable(identity)
     for term in loop(turn * down + share, where(index < count, terms, 0), turns * down):
-        total.set(how.combine(total, partials[index, term]))
-    totals = shared(partials.dtype, (across, down))
+        total.set(combine(total, load(index, term)))
+    fields = range(len(total) if total.is_array else 1)
+    totals = shared(total.dtype, (across, down, len(fields)))
     for half in (down >> level for level in range(1, down.bit_length())):
         with when((share >= half) & (share < 2 * half)):
-            totals[column, share] = total
+            for i in fields:
+                totals[column, share, i] = total[i] if total.is_array else total
         sync_block()
         with when(share < half):
-            total.set(how.combine(total, totals[column, share + half]))
+            theirs = [totals[column, share + half, i] for i in fields]
+            total.set(combine(total, join(theirs) if total.is_array else theirs[0]))
     with when((share == 0) & (index < count)):
         yield index, total

@@ -10,7 +10,7 @@ from ..parts.epilogue import Epilogue, Graph
 from ..parts.gathering_loader import thread_loader
 from ..parts.indexed import unwrapped
 from .general_config import GeneralConfig
-from .wgmma_gemm import Matrix
+from .wgmma_gemm import NOTHING, Matrix
 
 
 def general_gemm(
@@ -23,6 +23,7 @@ def general_gemm(
     inputs: Mapping[str, Tensor | Indexed | Value],
     outputs: Mapping[str, Matrix],
     scheduling: Mapping[str, Any],
+    multiplying: Mapping[str, Any] = NOTHING,
 ) -> None:
     """As `wgmma_gemm`, with one of `lefts`.
 
@@ -53,6 +54,6 @@ def general_gemm(
     wait_for_previous_kernel()
 
     for tile in scheduler.tiles():
-        products = mainloop.run(ring, tile)
+        products = mainloop.run(ring, tile, **multiplying)
         epilogue.prefetch(products.region)
         epilogue.store(products)

@@ -1,6 +1,7 @@
 """Hopper's GEMM: persistent and warp-specialised, with TMA feeding wgmma through a ring of stages."""
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 from ..dtypes import DType
@@ -10,6 +11,7 @@ from ..parts.epilogue import Epilogue, Graph
 from .wgmma_config import WgmmaConfig
 
 Matrix = Tensor | Quantized | Indexed
+NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def wgmma_gemm(
@@ -22,10 +24,12 @@ def wgmma_gemm(
     inputs: Mapping[str, Tensor | Indexed | Value],
     outputs: Mapping[str, Matrix],
     scheduling: Mapping[str, Any],
+    multiplying: Mapping[str, Any] = NOTHING,
 ) -> None:
     """The epilogue `graph` of each a @ b.T, with a as (M, K, batch) and b as (N, K, batch).
 
-    Either `lefts` or `rights` may have several, as in gating. `scheduling` has the scheduler's own arguments.
+    Either `lefts` or `rights` may have several, as in gating. `scheduling` has the scheduler's own arguments, and
+    `multiplying` the mainloop's.
     """
     (m, k, batches), (n, _, _) = (next(iter(side.values())).shape for side in (lefts, rights))
     tile_m, tile_n, cluster = config.tile[0] // len(lefts), config.columns(len(rights)), config.cluster
@@ -61,7 +65,9 @@ def wgmma_gemm(
 
     with role("consumer", warps=4 * config.consumers, registers=config.consumer_registers if trades else None) as warps:
         consumer = (warp_index() - warps.start) // 4
-        mainloop = config.mainloop(ring, a_loader, b_loader, team.place(consumer), config.rows, precision)
+        mainloop = config.mainloop(
+            ring, a_loader, b_loader, team.place(consumer), config.rows, precision, **multiplying
+        )
         if reads_early:
             wait_for_previous_kernel()
         with staging.held_by(warps):

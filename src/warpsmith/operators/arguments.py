@@ -51,7 +51,7 @@ class RuntimeArguments:
 
     def device_target(self) -> TargetSm | None:
         """What the first tensor's GPU is, or for a host tensor the simulator. None if there is no real tensor."""
-        tensor = next((tensor for _, tensor in _tensors_in(self, "")), None)
+        tensor = next(iter(self.named_tensors().values()), None)
         if tensor is None or tensor.is_fake:
             return None
         device = tensor.device

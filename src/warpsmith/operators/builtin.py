@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..arch import Arch
+from ..kernels import add_planes
 from ..parts import ParallelSplitKScheduler, PersistentScheduler
+from ..parts.epilogue import Graph
 from ..runtime.overlap import Argument
 from ..runtime.simulator import settings
 from . import bands, cost
@@ -26,7 +28,7 @@ from .operator import MetadataFilter, Operator
 from .plans import Launches
 from .problem import GemmProblem
 from .scaled import ScaledOperand
-from .schedule import GemmLaunches
+from .schedule import Config, GemmLaunches
 from .slots import gemm_problem, gemm_values
 from .status import Status
 from .targets import TargetSm
@@ -119,6 +121,15 @@ class BuiltinGemm(BuiltinOperator[GemmProblem]):
         if self.design.scheduler is ParallelSplitKScheduler and (m + 3) * (n + 3) * batches > _MAX_PLANE:
             return "it is for small outputs, of which it keeps several copies"
         return None
+
+    @property
+    @abstractmethod
+    def config(self) -> Config: ...
+
+    def fragment_width(self, graph: Graph) -> int:
+        """In which it runs that epilogue on one product."""
+        in_planes = self.design.scheduler is ParallelSplitKScheduler
+        return add_planes.WIDTH if in_planes else self.config.fragment_width(1, graph)
 
     @abstractmethod
     def _launches(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
@@ -74,7 +74,7 @@ class Form(NamedTuple):
 
     @classmethod
     def of_kinds(
-        cls, kinds: dict[str, Kind], out: Argument | None, out_format: Format | None, asked: str | None
+        cls, kinds: Mapping[str, Kind], out: Argument | None, out_format: Format | None, asked: str | None
     ) -> Form:
         """In any layout. `kinds` are the operands', by label, and `asked` names a precision."""
         offer, (a, *_, b) = offers.offer_for(kinds), kinds.values()

@@ -74,6 +74,10 @@ class GeneralGemm(BuiltinGemm):
             return "an unaligned list of problems waits in registers, which its tile is too large for"
         return super().objection(problem)
 
+    @property
+    def config(self) -> GeneralConfig:
+        return self.design.config
+
     def _seconds(self, problem: GemmProblem, card: Card) -> float:
         problem, each = self._arrange(problem), []
         a, b = (x.bits / 8 if isinstance(x, Format) else x.itemsize for x in list(problem.kinds.values())[:2])
@@ -103,7 +107,7 @@ class GeneralGemm(BuiltinGemm):
     def _arrange(problem: GemmProblem) -> GemmProblem:
         """Lanes store neighbours along N, so a column-major output is computed as its transpose."""
         down, across = problem.stored.array.strides[:2] if problem.stored else (0, 0)
-        if len(problem.weights) == 1 and not problem.out_format and down == 1 < typical(across):
+        if len(problem.weights) == 1 and not (problem.out_format or problem.summaries) and down == 1 < typical(across):
             problem = problem.transposed()
         return (typical(problem.size[3]) > 1 and problem.stacked()) or problem
 

@@ -16,6 +16,7 @@ from ..kernels.wgmma_gemm import wgmma_gemm
 from ..lang import TensorType, tma
 from ..parts import ParallelSplitKScheduler, PromotingMainloop, SplitKScheduler
 from ..parts.conversion import written_terms
+from ..parts.mainloop import SummingMainloop
 from ..parts.precision import F32, F64, HALF, TF32
 from ..runtime.program import Array
 from . import conv_cost, cost, grouped_menu, menu, quantized_cost, quantized_menu
@@ -77,21 +78,29 @@ class WgmmaGemm(BuiltinGemm):
     def objection(self, problem: GemmProblem) -> str | None:
         if not self.design.choice.suits(len(problem.weights)):
             return "its tile cannot hold several products"
-        if not self.design.choice.config.fragment_widths(len(problem.weights)):
+        if not self.config.fragment_widths(len(problem.weights)):
             return "its tile cannot hold whole blocks of the result"
         if problem.has_prologue and not self._has_room_for_a_prologue:
             return "it has no room for a prologue"
+        if problem.summaries and _transposes(self.design.choice, self.design.form):
+            return "it computes the transposed product, so its warps do not hold runs of a row"
+        if problem.summed and self.config.precision is not HALF:
+            return "it sums only 16-bit operands"
         is_plain = not (problem.groups or problem.indices)
         return (None if is_plain else self._objection_to_tables(*self._arrange(problem))) or super().objection(problem)
 
     @property
+    def config(self) -> WgmmaConfig:
+        return self.design.choice.config
+
+    @property
     def _has_room_for_a_prologue(self) -> bool:
-        config = self.design.choice.config
+        config = self.config
         with_one = replace(config, unfolds=True, has_prologue=True)
         return config.precision is HALF and with_one.compiles and with_one.spare_registers >= 0
 
     def _objection_to_tables(self, problem: GemmProblem, modes: tuple[int, int]) -> str | None:
-        config, form = self.design.choice.config, self.design.form
+        config, form = self.config, self.design.form
         picked = {label: index.mode for label, index in problem.indices.items()}
         if problem.members and not all(
             mode in tma_modes(x.array) for x, mode in zip((problem.a, problem.b), modes, strict=True)
@@ -150,17 +159,17 @@ class WgmmaGemm(BuiltinGemm):
 
     @property
     def _is_bulk(self) -> bool:
-        config = self.design.choice.config
+        config = self.config
         return not (config.converts or config.mainloop.CONVERTS_A or config.precision.widens)
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
         works = self._works(problem)
         model = quantized_cost if self.design.form.is_quantized else conv_cost if any(works[0].walked) else cost
-        each: list[float] = [model.seconds(self.design.choice.config, work, card) for work in works]
+        each: list[float] = [model.seconds(self.config, work, card) for work in works]
         return sum(each) / len(each)
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
-        config, work, (problem, modes) = self.design.choice.config, self.work(problem), self._arrange(problem)
+        config, work, (problem, modes) = self.config, self.work(problem), self._arrange(problem)
         launches = GemmLaunches(problem, config, Targets(SM90A, SM90A), earlier)
         a, b = ((partial(_by_tma, mode, config.precision is TF32), mode) for mode in modes)
         launches.read(a, b, may_gather=config.precision is not TF32)
@@ -168,6 +177,8 @@ class WgmmaGemm(BuiltinGemm):
             launches.config = replace(config, copies=True)
         if launches.unfolds:
             launches.config = replace(config, unfolds=True, has_prologue=problem.has_prologue)
+        if problem.summed:
+            launches.config = replace(config, mainloop=SummingMainloop)
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(wgmma_gemm, cost.planes(config, work, sms))
         elif issubclass(config.scheduler, SplitKScheduler):

@@ -1,6 +1,7 @@
 """Which types can be multiplied together, in what precisions, and into which outputs."""
 
 import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..dtypes import DType, bf16, f16, f32, f64, i8, i32, u8
@@ -58,7 +59,7 @@ def offer(a: Kind, b: Kind) -> Offer | None:
     return Offer(precisions, (bf16, f16, f32))
 
 
-def offer_for(kinds: dict[str, Kind]) -> Offer:
+def offer_for(kinds: Mapping[str, Kind]) -> Offer:
     """For A and its weights, by their labels. Raises TypeError if there is none."""
     (a_label, a), (b_label, b), *others = kinds.items()
     for label, other in others:

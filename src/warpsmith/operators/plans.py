@@ -108,7 +108,7 @@ class Launches:
                     launch(stream, pick(values))
 
         borrow = scratch(size, framework, device)
-        plan = run_with_scratch if offsets else run
+        plan = run_with_scratch if offsets or launches[1:] else run
         if fallback := self.fallback:
             return _until_refused(plan, lambda: fallback().plan(framework, device, guard, max_sms))
         return plan

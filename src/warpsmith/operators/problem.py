@@ -13,6 +13,7 @@ import numpy as np
 from ..dtypes import DType
 from ..formats import Format
 from ..parts.epilogue import Graph
+from ..parts.epilogue.summaries import Summary
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
 from . import views
@@ -70,6 +71,10 @@ class GemmProblem(Remembering):
     """By label, for those of a convolution's arrays that are not strided matrices as they lie. Each has a stand-in."""
     taps: tuple[tuple[int, ...], ...] = ()
     """Those of a `PhaseScheduler`, if it needs one."""
+    summaries: Mapping[str, tuple[Summary, Argument]] = field(default_factory=dict)
+    """By name, for the outputs that are `Summarized`, with their pieces. One that is not stored is a reduction here."""
+    summed: tuple[str, Argument] | None = None
+    """The label of an operand that is also summed along K, and its (rows, 1, batch) sums."""
 
     @classmethod
     def pose(
@@ -265,7 +270,7 @@ class GemmProblem(Remembering):
 
     def stacked(self) -> GemmProblem | None:
         """The same work as one tall product, whose tiles then run across batches. None if the strides forbid it."""
-        if self.groups or self.indices or self.twins or self.unfoldings:
+        if self.groups or self.indices or self.twins or self.unfoldings or self.summed:
             return None
         along_m = [self.a, *self.inputs.values(), *self.outputs.values()]
         if not (all(is_shared(b.array) for b in self.weights.values()) and all(stacked(x.array) for x in along_m)):

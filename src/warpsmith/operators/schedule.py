@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from math import prod
 from typing import Any
 
-from ..dtypes import f64, i64, u64
+from ..dtypes import f32, f64, i64, u64
 from ..formats import Format
 from ..kernels import add_planes
 from ..kernels.fold import THINNED, block_shape, clear, fold, needs_thinning, thin
@@ -19,11 +19,14 @@ from ..kernels.wgmma_config import WgmmaConfig
 from ..lang import ScalarType, TensorType, ceil_div
 from ..lang.tensor import UNEVEN_NUMBERS
 from ..lang.tma import ALIGNMENT
-from ..parts import Indexed, Offsets, PersistentScheduler, PhaseScheduler, Sizes, Unfolded
+from ..parts import Cluster, Indexed, Offsets, PersistentScheduler, PhaseScheduler, Sizes, SplitKScheduler, Unfolded
 from ..parts.empty_scheduler import EmptyScheduler
 from ..parts.epilogue.graph import Graph, Node, Output
 from ..parts.epilogue.part import working_type
 from ..parts.epilogue.reductions import partial_shape
+from ..parts.epilogue.summaries import Summarized
+from ..parts.operand_sum import Summed
+from ..parts.split_k import MAX_SPLITS
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .encodings import Encoding, run_type
@@ -79,7 +82,9 @@ class GemmLaunches(Launches):
         elif taps := self.problem.taps:
             self.config, scheduling = replace(self.config, scheduler=PhaseScheduler), {"taps": taps}
         reduced, *tensors = self._epilogue(self.config.fragment_width(len(self.problem.weights), graph))
-        self.add(kernel, self.config, graph, reduced, self.working, *self.operands, *tensors, scheduling)
+        self.add(
+            kernel, self.config, graph, reduced, self.working, *self.operands, *tensors, scheduling, self._summed()
+        )
         self._fold()
 
     def multiply_in_planes(self, kernel: Callable[..., None], splits: int) -> None:
@@ -100,6 +105,7 @@ class GemmLaunches(Launches):
             {},
             written,
             {"planes": next(iter(written.values()))},
+            self._summed(splits),
         )
 
         unpadded = {name: x._replace(array=x.array._replace(shape=(m, n, shape[2]))) for name, x in planes.items()}
@@ -228,7 +234,10 @@ class GemmLaunches(Launches):
         inputs |= {name: self._scalar(slot) for name, slot in problem.scalars.items()}
         for name, _, reduction in problem.graph.outputs:
             out = problem.outputs[name]
-            if reduction:
+            if name in problem.summaries:
+                summary, pieces = problem.summaries[name]
+                outputs[name] = Summarized(summary, passed_pieces(pieces), None if reduction else passed(out, True))
+            elif reduction:
                 reduced[name], outputs[name] = self._partials(name, reduction, width)
             elif encoding := problem.out_encodings.get(name):
                 outputs[name] = encoding.passed(Passed(run_type(out.array, "mnl"), out), problem.size[1])
@@ -262,9 +271,34 @@ class GemmLaunches(Launches):
         self.folds.append((fold, reduction, block, problem.merges or name in problem.begun, as_terms(terms), result))
         return "m" * folded[0] + "n" * folded[1], Passed(matrix_type(partials.array, "mnl"), partials)
 
+    def _summed(self, planes: int | None = None) -> dict[str, Summed]:
+        """Where K is split, each block has sums of its own, and those are folded."""
+        if not self.problem.summed:
+            return {}
+        (label, sums), scheduler = self.problem.summed, self.config.scheduler
+        side: Any = "m" if label == self.problem.a.label else "n"
+        result = Passed(matrix_type(sums.array, "rcl"), sums)
+        if not scheduler.SPLITS_K:
+            return {"summed": Summed(side, result)}
+        (rows, _, *batch), varies = sums.array.shape, issubclass(scheduler, SplitKScheduler)
+        splits = (
+            planes if planes is not None else MAX_SPLITS + 1 if varies else getattr(self.config, "cluster", Cluster()).k
+        )
+        partials, count = self.scratch("sums", f32, (rows, splits, prod(batch)), (0, 2, 1)), rows * prod(batch)
+        if varies:
+            flat = partials._replace(array=Array(0, f32, (count * splits,), (1,)))
+            self.add(clear, "sum", Passed(TensorType(f32, "i", "i"), flat))
+        terms = Passed(TensorType(f32, "rt", "r"), partials._replace(array=Array(0, f32, (count, splits), (1, count))))
+        self.folds.append((fold, "sum", block_shape(typical(count), typical(splits)), False, terms, result))
+        return {"summed": Summed(side, Passed(TensorType(f32, "rcl", "r"), partials))}
+
     def _fold(self) -> None:
         for arguments in self.folds:
             self.add(*arguments)
+
+
+def passed_pieces(pieces: Argument) -> Passed:
+    return Passed(TensorType(pieces.array.dtype, "rfp", "r"), pieces)
 
 
 def _indexed(matrix: Any, index: Index | None) -> Any:

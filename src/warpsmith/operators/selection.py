@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import singledispatch
+from itertools import chain
 from typing import Any
 
 from ..runtime import bundles, nvrtc
@@ -14,6 +15,9 @@ from .builtin_operator import AnyProblem, BuiltinOperator
 from .conv_problem import ConvProblem
 from .depthwise import DepthwiseConv
 from .forms import Form
+from .fusions.composed import GeneralFusion, WgmmaFusion
+from .fusions.operator import FusedOperator
+from .fusions.problem import FusedProblem
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
 from .implicit import GeneralConv, WgmmaConv
@@ -26,8 +30,10 @@ FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
 """The first that can run a problem does."""
 CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, GeneralConv)
 """Likewise."""
+FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion,), (GeneralFusion,))
+"""Likewise, where the families of one tuple are ranked together."""
 _ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
-for _family in _ALL:
+for _family in chain(_ALL, *FUSED):
     WarpsmithProvider.register(_family)
 
 
@@ -81,3 +87,12 @@ def _convolutions(problem: ConvProblem, device: Device, every: bool) -> list[Bui
     asked = form_of(problem, problem.stored), problem.direction, None, device.arch.cc, every
     offers = ([x for x in family.of_form(*asked) if not x.objection(problem)] for family in CONVOLUTIONS)
     return next(filter(None, offers))
+
+
+@able.register
+def _fusions(problem: FusedProblem, device: Device, every: bool) -> list[FusedOperator]:
+    asked = type(problem), problem.form, problem, device.arch.cc, every
+    offers = ([x for family in tier for x in family.of_form(*asked) if not x.objection(problem)] for tier in FUSED)
+    if not (operators := next(filter(None, offers), None)):
+        raise ValueError(f"no kernel for {device.arch.name} takes this {problem} in {problem.form.types}")
+    return operators

@@ -6,12 +6,13 @@ from .conv_loaders import FilterLoader, HaloLoader, Im2colLoader
 from .conversion import Conversion, ConvertingPipeline
 from .dequantizing_loader import DequantizingLoader
 from .epilogue import Epilogue
+from .fragment_reader import FragmentReader
 from .gathering_loader import GatheringLoader
 from .grouped_scheduler import GroupedClusterSplitKScheduler, GroupedScheduler, Offsets, Sizes
 from .indexed import Indexed
 from .loaders import CopyLoader, MatrixLoader, SideBySide, TmaLoader
 from .mainloop import RegisterMainloop, SteppedMainloop, WgmmaMainloop
-from .mma_mainloop import FragmentReader, MmaMainloop
+from .mma_mainloop import MmaMainloop
 from .multistage import Multistage
 from .parallel_split_k import ParallelSplitKScheduler
 from .phase_scheduler import PhaseScheduler

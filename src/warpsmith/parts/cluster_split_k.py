@@ -53,7 +53,7 @@ class ClusterSplitKScheduler(PersistentScheduler):
         """The last ranges may run past K, where loads give zeros."""
         k_begin = cluster_rank() * self.share
         for tile in super().tiles():
-            yield tile._replace(k_begin=k_begin, k_end=k_begin + self.share)
+            yield tile._replace(k_begin=k_begin, k_end=k_begin + self.share, earlier_splits=cluster_rank())
 
     @contextmanager
     def combined(self, accumulator: Variable, tile: Tile, warps: range) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The wgmma mainloops."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from ..lang import (
     Tensor,
@@ -19,10 +20,12 @@ from ..lang import (
 )
 from ..layout import size
 from .loaders import SideBySide
+from .operand_sum import OperandSum, Summed
 from .pipeline import Loader, Pipeline, Slot
 from .precision import HALF, Precision
 from .region import WARP_ROWS, Region
 from .scheduler import Tile
+from .shared_tile import SharedTile
 
 
 class WgmmaMainloop:
@@ -90,6 +93,26 @@ class WgmmaMainloop:
 
     def _own_rows(self, slot: Slot) -> Sequence[Tensor | Value]:
         return [term.tile((self.rows, self.k), (self.place, 0)) for term in self.ring.terms(slot, self.a)]
+
+
+class SummingMainloop(WgmmaMainloop):
+    """It also sums a 16-bit operand along K, while each step's MMAs run."""
+
+    READS_STAGES = True
+
+    def __init__(self, *arguments: Any, summed: Summed) -> None:
+        super().__init__(*arguments)
+        self.summed = loader = self.a if summed.side == "m" else self.b
+        staged, sharers = SharedTile.for_wgmma(loader.dtype, loader.layout, loader.swizzle), size(self.a.layout[0])
+        self.sum = OperandSum(summed, staged, self.place * 4 + warp_index() % 4, sharers // self.rows * 4)
+
+    def start(self, tile: Tile) -> Variable:
+        with self.sum.over(tile) as self.add_stage:
+            return super().start(tile)
+
+    def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
+        super()._multiply(accumulator, slot, keep)
+        self.add_stage(slot.tiles[self.summed].address)
 
 
 class SteppedMainloop(WgmmaMainloop):

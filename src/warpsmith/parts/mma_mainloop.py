@@ -1,79 +1,16 @@
 """The mma.sync mainloop."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from ..dtypes import DType, f64, u16, u32
-from ..lang import Tensor, TensorSpec, Value, Variable, join, lane_index, mma, registers, target
-from ..layout import Layout
+from ..dtypes import DType
+from ..lang import Value, Variable, join, mma, registers, target
+from .fragment_reader import FragmentReader, core_run, suits_ldmatrix
 from .multistage import Stage
 from .precision import Precision
-from .region import WARP_ROWS, Index
+from .region import WARP_ROWS
 from .shared_tile import SharedTile
 from .thread_loader import ThreadLoader
 from .warp_mainloop import WarpMainloop
-
-
-def _run(dtype: DType) -> int:
-    """Neighbours along K that share a register."""
-    return max(4 // dtype.itemsize, 1)
-
-
-def _suits_ldmatrix(dtype: DType, k_major: bool) -> bool:
-    """It deals out 32-bit words, and can transpose only their halves."""
-    return dtype.width == 16 or (k_major and dtype.width < 64)
-
-
-class FragmentReader:
-    """Reads mma.sync's operands, as they are stored, in blocks of 16 rows by `k`.
-
-    Every fragment is made of cores: 8 rows, with four lanes to a row and one register to a lane. A block is two cores
-    high. They come in the order of the instruction's registers, so that nothing has to be moved: down and then along K
-    for A, and along K first for B.
-    """
-
-    def __init__(self, tile: SharedTile, first_row: Index, k: int, is_a: bool) -> None:
-        self.tile, self.is_a = tile, is_a
-        self.run = _run(tile.dtype)
-        self.core_k = 4 * self.run
-        self.deep = k // self.core_k
-        self.by_matrix = _suits_ldmatrix(tile.dtype, tile.k_major)
-        lane = lane_index()
-        if self.by_matrix:
-            (down, along), line = self._corner(lane // 8), lane % 8
-            own = (down + line, along) if tile.k_major else (down, along + line)
-        else:
-            own = lane // 4, lane % 4 * self.run
-        self.own_place = tile.place(first_row + own[0], own[1])
-
-    def block(self, start: Value, row: int, k: int) -> Value:
-        """A register for each core: a 32-bit word, or an f64."""
-
-        def at(core: int, further: int = 0) -> Tensor:
-            down, along = self._corner(core)
-            return self.tile.at(start, self.own_place, row + down, k + along + further)
-
-        if self.by_matrix:
-            lines = (TensorSpec(u16, 8).bind(at(core)) for core in range(0, 2 * self.deep, 4))
-            return join(mma.ldmatrix(line, 0, transpose=not self.tile.k_major).reinterpret(u32) for line in lines)
-        elements = join(at(core, e).load(0, 1) for core in range(2 * self.deep) for e in range(self.run))
-        return elements if self.tile.dtype is f64 else elements.reinterpret(u32)
-
-    def operand(self, blocks: Value, row: int, rows: int, k: int, depth: int) -> Value:
-        """From blocks that lie one below another: the fragment of `rows` x `depth` at (row, k), as it was stored."""
-        down, along = (1, 2) if self.is_a else (self.deep, 1)
-        first = row // WARP_ROWS * 2 * self.deep + row // 8 % 2 * down + k // self.core_k * along
-        # Where the instruction packs two stored words into one register, they come from neighbouring cores. That
-        # permutes K, but in the same way for A and for B.
-        cores = depth // self.core_k
-        packed = max(cores // 2, 1)
-        words = blocks.view(Layout((packed, rows // 8, cores // packed), (along, down, packed * along)), first)
-        return words if self.tile.dtype is f64 else words.reinterpret(self.tile.dtype)
-
-    def _corner(self, core: Any) -> tuple[Any, Any]:
-        """The row and the k at which that core of a block starts."""
-        down, along = (core % 2, core // 2) if self.is_a else (core // self.deep, core % self.deep)
-        return 8 * down, self.core_k * along
 
 
 class MmaMainloop(WarpMainloop):
@@ -98,9 +35,9 @@ class MmaMainloop(WarpMainloop):
 
     @staticmethod
     def arrange(dtype: DType, rows: int, k: int, k_major: bool) -> SharedTile:
-        if _suits_ldmatrix(dtype, k_major):
+        if suits_ldmatrix(dtype, k_major):
             return SharedTile.swizzled(dtype, rows, k, k_major, granule=16)
-        return SharedTile.swizzled(dtype, rows, k, k_major, granule=32, every=_run(dtype))
+        return SharedTile.swizzled(dtype, rows, k, k_major, granule=32, every=core_run(dtype))
 
     def read(self, stage: Stage, index: int) -> list[Value]:
         k, columns = index * self.slice_k, range(0, self.columns, WARP_ROWS)

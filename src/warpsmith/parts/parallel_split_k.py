@@ -28,4 +28,4 @@ class ParallelSplitKScheduler(PersistentScheduler):
         for tile in super().tiles():
             batch, split = divmod(tile.batch, self.splits)
             k_begin, k_end = (divmod(edge * self.steps, self.splits)[0] for edge in (split, split + 1))
-            yield tile._replace(k_begin=k_begin, k_end=k_end, operand_batches=(batch, batch))
+            yield tile._replace(k_begin=k_begin, k_end=k_end, earlier_splits=split, operand_batches=(batch, batch))

@@ -34,7 +34,6 @@ class SimtMainloop(WarpMainloop):
         self.own_row, self.own_column = (lane // 16 * 2 + lane % 2) * _RUN, lane // 2 % 8 * _RUN
         self.a_place = a.tile.place(self.first_row + self.own_row, 0)
         self.b_places = [b.tile.place(self.first_column + self.own_column, 0) for b in weights]
-        self.warps = warps[0] * warps[1]
 
     @staticmethod
     def arrange(dtype: DType, rows: int, k: int, k_major: bool) -> SharedTile:

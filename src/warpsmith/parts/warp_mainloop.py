@@ -1,11 +1,12 @@
 """What the mainloops share in which each warp multiplies, in its own registers, one rectangle of the block's tile."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ..dtypes import DType
 from ..lang import Value, Variable, registers, warp_index
 from .multistage import Multistage, Stage
+from .operand_sum import OperandSum, Summed
 from .precision import Precision
 from .region import WARP_ROWS, Accumulator, Region
 from .scheduler import Tile
@@ -22,14 +23,27 @@ class WarpMainloop(ABC):
     def __init__(
         self, precision: Precision, warps: tuple[int, int], a: ThreadLoader, weights: Sequence[ThreadLoader]
     ) -> None:
-        self.precision, self.a, self.weights = precision, a, weights
+        self.precision, self.a, self.weights, self.warps = precision, a, weights, warps[0] * warps[1]
         self.rows, self.columns = a.tile.shape[0] // warps[0], weights[0].tile.shape[0] // warps[1]
         self.first_row, self.first_column = warp_index() % warps[0] * self.rows, warp_index() // warps[0] * self.columns
 
-    def run(self, ring: Multistage, tile: Tile) -> Accumulator:
+    def run(self, ring: Multistage, tile: Tile, summed: Summed | None = None) -> Accumulator:
         """This warp's share of the tile, summed over the tile's range of K."""
+        if not summed:
+            return self._run(ring, tile, self.read)
+        loader = self.a if summed.side == "m" else self.weights[0]
+        with OperandSum(summed, loader.tile, warp_index(), self.warps).over(tile) as add_stage:
+
+            def read(stage: Stage, index: int) -> list[Value]:
+                if index == 0:  # each step's last
+                    add_stage(stage[loader])
+                return self.read(stage, index)
+
+            return self._run(ring, tile, read)
+
+    def _run(self, ring: Multistage, tile: Tile, read: Callable[[Stage, int], list[Value]]) -> Accumulator:
         sums = registers(self.precision.accumulator, self.rows * self.columns * len(self.weights) // 32, fill=0)
-        for fragments in ring.stream(tile, self.a.tile.shape[1] // self.slice_k, self.read):
+        for fragments in ring.stream(tile, self.a.tile.shape[1] // self.slice_k, read):
             self.multiply(sums, *fragments)
         row, column, slabs = tile.m + self.first_row, tile.n + self.first_column, self.rows // WARP_ROWS
         return Accumulator(self.dealt(sums), Region(row, column, tile.batch, self.columns, slabs, ends=tile.ends))

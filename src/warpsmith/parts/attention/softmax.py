@@ -1,11 +1,10 @@
 """A softmax over scores that come a step at a time."""
 
-from collections.abc import Callable
 from math import e, inf, log2
 
 from ...dtypes import f32
-from ...lang import Value, Variable, count_lanes, math, maximum, registers, shuffle_xor, variable, when, where
-from ...layout import Layout
+from ...lang import Value, Variable, count_lanes, math, maximum, registers, variable, when, where
+from ..rows import across_lanes, finite, of_each_row, spread
 
 _HEADROOM = 8.0
 """A weight may reach 2 to this power before its row is rescaled."""
@@ -28,14 +27,14 @@ class OnlineSoftmax:
 
     def weigh(self, scores: Variable) -> None:
         """In place. Call `rescale` before these weights join a sum."""
-        largest = _of_each_row(scores, maximum)
+        largest = of_each_row(scores, maximum)
         self.has_moved.set(_anywhere((largest - self.pivots) * self.factor > _HEADROOM))
         with when(self.has_moved):
-            self._move(maximum(self.pivots, _across_lanes(largest, maximum)))
+            self._move(maximum(self.pivots, across_lanes(largest, maximum)))
         with when(self.is_large):
-            scores -= spread(_finite(self.pivots), scores)
+            scores -= spread(finite(self.pivots), scores)
         scores.set(math.exp2(scores * self.factor - spread(self.offsets, scores)))
-        self.totals += _of_each_row(scores, lambda a, b: a + b)
+        self.totals += of_each_row(scores, lambda a, b: a + b)
 
     def rescale(self, sums: Variable) -> None:
         with when(self.has_moved):
@@ -43,40 +42,18 @@ class OnlineSoftmax:
 
     def finish(self, sums: Value, gain: Value | float) -> tuple[Value, Value]:
         """The weighted means times `gain`, and each row's log-sum-exp. A row that saw nothing has zeros, and -inf."""
-        totals = _across_lanes(self.totals.get(), lambda a, b: a + b)
+        totals = across_lanes(self.totals.get(), lambda a, b: a + b)
         means = sums * spread(where(totals == 0.0, 0.0, gain * math.reciprocal(totals)), sums)
-        return means, _finite(self.pivots) * self.scale + math.log(totals)
+        return means, finite(self.pivots) * self.scale + math.log(totals)
 
     def _move(self, pivots: Value) -> None:
-        self.shrinkage.set(math.exp2((self.pivots - _finite(pivots)) * self.factor))
+        self.shrinkage.set(math.exp2((self.pivots - finite(pivots)) * self.factor))
         self.totals *= self.shrinkage
         self.pivots.set(pivots)
-        offsets = _finite(pivots) * self.factor
+        offsets = finite(pivots) * self.factor
         self.is_large.set(_anywhere(abs(offsets) > _LARGE))
         self.offsets.set(where(self.is_large, 0.0, offsets))
 
 
-def _finite(pivots: Value) -> Value:
-    return where(pivots == -inf, 0.0, pivots)
-
-
 def _anywhere(conditions: Value) -> Value:
     return count_lanes(conditions[0] | conditions[1]) > 0
-
-
-def spread(of_rows: Value, like: Value) -> Value:
-    return of_rows.view(Layout((2, 2, len(like) // 4), (0, 1, 0)))
-
-
-def _of_each_row(values: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    """In four chains, which are enough to hide an instruction's latency."""
-    chains = values.chunk(0, 4)
-    for i in range(1, len(values) // 4):
-        chains = combine(chains, values.chunk(i, 4))
-    return combine(chains[0::2], chains[1::2])
-
-
-def _across_lanes(values: Value, combine: Callable[[Value, Value], Value]) -> Value:
-    for mask in (1, 2):
-        values = combine(values, shuffle_xor(values, mask))
-    return values

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ...dtypes import DType, boolean, f32, f64
-from ...lang import Tensor, Value, constant, join, math, scheduling_fence
+from ...lang import Tensor, Value, constant, join, math, scheduling_fence, tma
 from ...layout import Layout
 from ..indexed import Indexed, unwrapped
 from ..quantized import Quantized
@@ -15,6 +15,7 @@ from .graph import Graph, Node
 from .quantized_store import QuantizedStore
 from .reductions import PartialStore
 from .sources import TensorSource
+from .summaries import Summarized, SummaryStore
 
 
 def working_type(accumulator: DType, outputs: Iterable[DType]) -> DType:
@@ -24,7 +25,7 @@ def working_type(accumulator: DType, outputs: Iterable[DType]) -> DType:
 
 
 class Epilogue:
-    """Sources are scalars and tensors that broadcast to (M, N, batch). Sinks are stores and reductions.
+    """Sources are scalars and tensors that broadcast to (M, N, batch). Sinks are stores, reductions and summaries.
 
     For each region: `prefetch` before the mainloop, `preload` while its last MMAs run, then `store`. A reduction's
     entry in `outputs` is the tensor of its partial results, and its entry in `reduced` the axes that it folds.
@@ -35,7 +36,7 @@ class Epilogue:
         self,
         graph: Graph,
         inputs: Mapping[str, Tensor | Indexed | Value],
-        outputs: Mapping[str, Tensor | Indexed | Quantized],
+        outputs: Mapping[str, Tensor | Indexed | Quantized | Summarized],
         reduced: Mapping[str, str],
         extent: tuple[Value, Value],
         width: int,
@@ -44,18 +45,23 @@ class Epilogue:
         ragged: str = "",
     ) -> None:
         self.graph, self.width, self.working = graph, width, working
-        self.types = {name: f32 if isinstance(x, Quantized) else unwrapped(x)[0].dtype for name, x in outputs.items()}
+        self.types = {
+            name: f32 if isinstance(x, Quantized | Summarized) else unwrapped(x)[0].dtype for name, x in outputs.items()
+        }
         self.scalars = {name: x for name, x in inputs.items() if isinstance(x, Value)}
         self.sources = {name: TensorSource(x) for name, x in inputs.items() if not isinstance(x, Value)}
-        self.sinks = [
-            PartialStore(out, REDUCTIONS[reduction], reduced[name], extent)
-            if reduction and isinstance(out, Tensor)
-            else QuantizedStore(out)
-            if isinstance(out, Quantized)
-            else store_for(out, width, staging, ragged)
-            for (name, _, reduction), out in ((output, outputs[output.name]) for output in graph.outputs)
-        ]
-        self.maps = [sink.map for sink in self.sinks if isinstance(sink, TmaStore)]
+        self.maps: list[tma.TensorMap] = []
+
+        def sink(name: str, out: Any, reduction: str | None) -> Any:
+            if isinstance(out, Summarized):
+                return SummaryStore(out, extent, out.matrix and sink(name, out.matrix, None).store)
+            if reduction:
+                return PartialStore(out, REDUCTIONS[reduction], reduced[name], extent)
+            store = QuantizedStore(out) if isinstance(out, Quantized) else store_for(out, width, staging, ragged)
+            self.maps += [store.map] if isinstance(store, TmaStore) else []
+            return store
+
+        self.sinks = [sink(name, outputs[name], reduction) for name, _, reduction in graph.outputs]
         self.preloaded: dict[str, Value] = {}
 
     def prefetch(self, region: Region) -> None:

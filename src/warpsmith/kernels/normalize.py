@@ -1,0 +1,71 @@
+"""The passes that apply what is known of whole rows. Those rows are counted through all the batches."""
+
+from collections.abc import Iterator
+from functools import reduce
+from math import prod
+from operator import add
+
+from ..dtypes import f32
+from ..lang import Tensor, Value, block_index, ceil_div, join, launch, minimum, registers, wait_for_previous_kernel
+from ..parts.epilogue.summaries import exp
+from .fold import folded
+from .sweep import Run, Sweep, Tiles
+
+_RUN = 8
+
+
+def rescale_terms(sweep: Sweep, width: int, pieces: Tensor, pivots: Tensor, gains: Tensor, out: Tensor) -> None:
+    """Makes a softmax of the `Exponentials` in `out`, whose pieces are `width` columns each."""
+    for run, row, terms in _swept(sweep, out):
+        largest = pieces[row, 0, minimum(run.k // width, pieces.shape[2] - 1)]
+        run.store(out, (terms * (exp(largest - pivots[row]) * gains[row])).to(out.dtype))
+
+
+def normalize(
+    sweep: Sweep, x: Tensor, means: Tensor, gains: Tensor, weight: Tensor | None, bias: Tensor | None, out: Tensor
+) -> None:
+    """out = (x - mean) * gain * weight + bias. It may be `x`."""
+    for run, row, values in _swept(sweep, x):
+        values = (values - means[row]) * gains[row]
+        values = values * run.load(weight, sweep.length).to(f32) if weight else values
+        values = values + run.load(bias, sweep.length).to(f32) if bias else values
+        run.store(out, values.to(out.dtype))
+
+
+def absorb_norm(
+    block: tuple[int, int],
+    b: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    weighted: Tensor | None,
+    sums: Tensor,
+    shifts: Tensor,
+) -> None:
+    """Moves a norm's `weight` and `bias` into the (P, N, 1) matrix `b` that multiplies its result.
+
+    `weighted` = b * weight, and `shifts` = b @ bias. `sums` are those of the weighted rows as they are rounded, so a
+    row's mean times them is exactly that mean's share in the product.
+    """
+    p, n, _ = b.shape
+    launch(blocks=ceil_div(p, block[0]), threads=prod(block))
+
+    def of_run(row: Value, term: Value) -> Value:
+        run = Run(row, term * _RUN, 0)
+        values = rounded = run.load(b, _RUN).to(f32)
+        if weight and weighted:
+            rounded = (values * run.load(weight, _RUN).to(f32)).to(b.dtype)
+            run.store(weighted, rounded)
+        shift = values * run.load(bias, _RUN).to(f32) if bias else registers(f32, 1, fill=0.0)
+        return join(reduce(add, terms) for terms in (rounded.to(f32), shift))
+
+    with folded(block, (p, ceil_div(n, _RUN)), registers(f32, 2, fill=0.0), add, of_run) as (row, total):
+        sums[row], shifts[row] = total
+
+
+def _swept(sweep: Sweep, matrix: Tensor) -> Iterator[tuple[Run, Value, Value]]:
+    """This thread's runs, each with the number of its row and its values. All are loaded before the first is given."""
+    tiles, m = Tiles(sweep, *matrix.shape), matrix.shape[0]
+    launch(blocks=tiles.count, threads=sweep.threads)
+    wait_for_previous_kernel()
+    for run, values in [(run, run.load(matrix, sweep.length)) for run in tiles.runs(block_index())]:
+        yield run, run.batch * m + minimum(run.row, m - 1), values.to(f32)

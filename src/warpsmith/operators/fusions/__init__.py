@@ -1,0 +1,8 @@
+"""Products fused with what follows them. Each fusion is one `FusedProblem`, in a file of its own."""
+
+from .norm import Norm
+from .operand_sum import OperandSum
+from .softmax import Softmax
+from .top_k import TopK
+
+__all__ = ["Norm", "OperandSum", "Softmax", "TopK"]

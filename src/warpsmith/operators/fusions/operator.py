@@ -1,0 +1,114 @@
+"""What the fusions' operators share, whichever kernels they run."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ...runtime.simulator import settings
+from ..arguments import RuntimeArguments
+from ..builtin import GemmDesignMetadata
+from ..builtin_operator import BuiltinOperator, verdict
+from ..forms import Form
+from ..metadata import OperandsMetadata
+from ..offers import offer_for
+from ..operator import MetadataFilter, Operator
+from ..status import Status
+from ..targets import TargetSm
+from .arguments import FusedArguments
+from .problem import FUSIONS, FusedProblem
+
+
+@dataclass(frozen=True)
+class FusedOperandsMetadata(OperandsMetadata):
+    function: str
+    form: Form
+
+    def supports(self, args: Any) -> Status:
+        if getattr(args, "function", None) != self.function:
+            return Status.fail(f"the arguments must be FusedArguments for {self.function}")
+        problem = _posed(args)
+        for x, wanted in ((problem.read[0], self.form.a_dtype), (problem.written[0], self.form.out_kind)):
+            if x.array.dtype is not wanted:
+                return Status.fail(f"`{x.label}` is {x.array.dtype}, and must be {wanted}")
+        return Status.success()
+
+
+@dataclass(unsafe_hash=True, kw_only=True)
+class FusedDesignMetadata(GemmDesignMetadata):
+    """Its `form` is in any layout, and has the types of the operands and of the first result."""
+
+    function: str
+
+    def operands(self) -> FusedOperandsMetadata:
+        return FusedOperandsMetadata(self.function, self.form)
+
+    def subject(self) -> str:
+        return self.form.types
+
+
+def _posed(args: FusedArguments) -> FusedProblem:
+    """Discovery asks every operator about the same arguments."""
+    key = FusedOperator._key_and_values(args)[0]
+    if key not in _LATEST:
+        _LATEST.clear()
+    return _LATEST.get(key) or _LATEST.setdefault(key, args.problem())
+
+
+_LATEST: dict[Hashable, FusedProblem] = {}
+
+
+class FusedOperator(BuiltinOperator[FusedProblem]):
+    _problem = staticmethod(_posed)
+
+    @classmethod
+    @abstractmethod
+    def of_form(
+        cls, kind: type[FusedProblem], form: Form, problem: FusedProblem | None, cc: int | None, every: bool
+    ) -> Sequence[FusedOperator]:
+        """Those made for a card of that compute capability, or for any. `every` adds those that are off the menu.
+
+        With a `problem`, it may leave out those that could not be the best for it.
+        """
+
+    @classmethod
+    def why_not(cls, args: RuntimeArguments) -> Status:
+        assert isinstance(args, FusedArguments)
+        try:
+            form = (problem := _posed(args)).form
+        except (TypeError, ValueError) as error:
+            return Status.fail(str(error))
+        return verdict(cls.of_form(type(problem), form, None, None, every=False), form, args)
+
+    @classmethod
+    def _generate_operators(
+        cls, metadata_filter: MetadataFilter, epilogue_args: Any, target_sm: TargetSm | None, args: Any
+    ) -> Iterable[Operator]:
+        if args is None and epilogue_args is None:
+            usual = ((kind, x, offer_for({"a": x, "b": x})) for kind in FUSIONS.values() for x in kind.TYPES)
+            forms = [
+                (kind, Form(x, x, kind.result_types("out", x)[0], offer.precisions[0])) for kind, x, offer in usual
+            ]
+            return (x for asked in forms for x in cls.of_form(*asked, None, None, every=False))
+        if not isinstance(args, FusedArguments):
+            return []
+        try:
+            return cls.of_form(type(problem := _posed(args)), problem.form, problem, None, every=False)
+        except (TypeError, ValueError):
+            return []
+
+    @staticmethod
+    def _key_and_values(args: Any) -> tuple[Hashable, list[Any]]:
+        layouts = ((name, getattr(x, "key", None)) for name, x in args.given.items())
+        return (args.function, args.options, args.performance, settings.get(), *layouts), [*args.given.values()]
+
+    @staticmethod
+    def _written(args: Any) -> Sequence[str]:
+        return [x.label for x in _posed(args).written]
+
+    @staticmethod
+    def _check(problem: FusedProblem) -> None:
+        if problem.controls.batch_invariant:
+            raise ValueError(f"{problem.FUNCTION} has no `batch_invariant` form; leave that out")
