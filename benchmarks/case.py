@@ -25,6 +25,8 @@ class Case:
     """Given one set of arguments, it gives a third contender."""
     moved_bytes: int = 0
     """Where those say more than its flops."""
+    compiles_peer: bool = False
+    """Whether the peer also races under `torch.compile`."""
 
     def input_sets(self):
         """Enough to overflow L2 three times, so that no call finds its operands there."""
@@ -34,9 +36,11 @@ class Case:
         return [first, *(self.inputs() for _ in range(max(2, min(count, 400)) - 1))]
 
     def error(self, inputs):
-        """The relative error of ours, against the peer's formula in float64."""
+        """The relative error of ours, against the peer's formula in float64: of several results, the worst."""
         expected = (self.exact or self.peer)(*(x.double() for x in inputs))
-        return ((self.ours(*inputs) - expected).norm() / expected.norm()).item()
+        actual = self.ours(*inputs)
+        pairs = zip(actual, expected, strict=True) if isinstance(expected, tuple) else [(actual, expected)]
+        return torch.stack([(x - y).norm() / y.norm() for x, y in pairs]).max().item()
 
     def measure(self):
         sets = self.input_sets()
@@ -44,6 +48,9 @@ class Case:
         if not error <= self.tolerance:
             raise AssertionError(f"{self.label} is wrong, with a relative error of {error}")
         sides = {"ours": self.ours, "peer": self.peer} | ({"tuned": self.tuned(*sets[0])} if self.tuned else {})
+        if self.compiles_peer:
+            torch.compiler.reset()  # cases share their code, and Dynamo compiles one function only so often
+            sides["compiled"] = torch.compile(self.peer, mode="max-autotune-no-cudagraphs", dynamic=False)
         times = race({f"{side}_us": [partial(call, *inputs) for inputs in sets] for side, call in sides.items()})
         work = {"bytes": self.moved_bytes} if self.moved_bytes else {"flops": self.flops}
         return {"case": self.label, **work, **times, "error": f"{error:.1e}"}

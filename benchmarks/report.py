@@ -10,6 +10,8 @@ PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 MARKER = "<!-- Below here is written by `python -m benchmarks.report`. -->\n"
 ALIGNED = "large", "short-k", "waves", "small", "decode"
 """Together, they are the aligned suite."""
+PLAIN = "peer_us", "ours_us"
+RATIOS = {"Ratio": PLAIN, "Ratio, tuned": ("peer_us", "tuned_us"), "Ratio to torch.compile": ("compiled_us", "ours_us")}
 
 
 def section(result):
@@ -19,8 +21,8 @@ def section(result):
         "warpsmith": partial(_time, side="ours_us"),
         "Peer": partial(_time, side="peer_us"),
     }
-    ratios = {"Ratio": "ours_us"} | ({"Ratio, tuned": "tuned_us"} if "tuned_us" in rows[0] else {})
-    columns |= {title: partial(_ratio, side=side) for title, side in ratios.items()}
+    ratios = {title: sides for title, sides in RATIOS.items() if title == "Ratio" or rows[0].keys() >= set(sides)}
+    columns |= {title: partial(_ratio, sides=sides) for title, sides in ratios.items()}
     if result["suite"] == "precisions":
         columns["Error"] = lambda row: row["error"]
     if "extra_mib" in rows[0]:
@@ -31,7 +33,7 @@ def section(result):
         *([cell(row) for cell in columns.values()] for row in rows),
     ]
     if all("peer_us" in row for row in rows) and len(rows) > 1 and result["suite"] != "precisions":
-        table.append(["**Geometric mean**", "", "", *(f"**{_mean(rows, side):.3f}**" for side in ratios.values())])
+        table.append(["**Geometric mean**", "", "", *(f"**{_mean(rows, x):.3f}**" for x in ratios.values())])
     lines = [f"### {result['suite']}", "", f"{result['card']}, {result['date']}; {versions}.", ""]
     return "\n".join([*lines, *(f"| {' | '.join(cells)} |" for cells in table)]) + "\n"
 
@@ -41,16 +43,16 @@ def summary(results):
     worst = min(rows, key=lambda row: row["peer_us"] / row["ours_us"])
     return (
         f"The aligned suite ({', '.join(ALIGNED)}; {len(rows)} shapes) has a geometric mean of "
-        f"**{_mean(rows, 'ours_us'):.3f}**. Its lowest ratio is {_ratio(worst, 'ours_us')}, at {worst['case']}.\n"
+        f"**{_mean(rows, PLAIN):.3f}**. Its lowest ratio is {_ratio(worst, PLAIN)}, at {worst['case']}.\n"
     )
 
 
-def _mean(rows, side):
-    return statistics.geometric_mean(row["peer_us"] / row[side] for row in rows)
+def _mean(rows, sides):
+    return statistics.geometric_mean(row[sides[0]] / row[sides[1]] for row in rows)
 
 
-def _ratio(row, side):
-    return f"{row['peer_us'] / row[side]:.2f}" if "peer_us" in row else ""
+def _ratio(row, sides):
+    return f"{row[sides[0]] / row[sides[1]]:.2f}" if "peer_us" in row else ""
 
 
 def _time(row, side):

@@ -7,7 +7,7 @@ from torch.nn.functional import silu
 
 import warpsmith as ws
 
-from . import attention, conv, export, grouped, llama, precisions, quantize, quantized, training, tutorial
+from . import attention, conv, export, fusions, grouped, llama, precisions, quantize, quantized, training, tutorial
 from .case import Case, normal
 from .shapes import random_shapes
 from .trials import fastest
@@ -96,6 +96,7 @@ SUITES = {
     **grouped.SUITES,
     **conv.SUITES,
     **attention.SUITES,
+    **fusions.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,

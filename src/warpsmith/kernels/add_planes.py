@@ -28,6 +28,7 @@ from ..lang import (
 from ..parts import Accumulator, Epilogue, Region
 from ..parts.epilogue import Graph
 from ..parts.epilogue.sources import TensorSource
+from ..parts.epilogue.summaries import Summarized
 from ..parts.parallel_split_k import MAX_PLANES
 from ..parts.region import WARP_ROWS
 
@@ -56,11 +57,12 @@ def add_planes(
     working: DType,
     planes: Mapping[str, Tensor],
     inputs: Mapping[str, Tensor | Value],
-    outputs: Mapping[str, Tensor],
+    outputs: Mapping[str, Tensor | Summarized],
 ) -> None:
     """Each product has its `planes`, as (M, N, split and batch). The rest is as in `wgmma_gemm`."""
-    first, batches = next(iter(planes.values())), next(iter(outputs.values())).shape[2]
+    first, out = next(iter(planes.values())), next(iter(outputs.values()))
     m, n, _ = first.shape
+    batches = on_host(out.pieces.shape[0] // m) if isinstance(out, Summarized) else out.shape[2]
     splits, across, down = (
         on_host(first.shape[2] // batches),
         Divisor(ceil_div(n, WIDTH)),

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS, conv_wgrad
+from ...functions.fusions import FUSED
 from ...functions.indexed import Indexed
 from ...functions.matmul import gated_matmul, matmul
 from ...operators.attention_problem import SCALES
@@ -45,12 +46,23 @@ def as_one_call(
         whole = _one_convolution(named)
     elif call.function is attention:
         whole = _one_attention(named)
+    elif call.function in FUSED and "a" in named and named.get("offsets") is None:
+        whole = _one_fusion(named)
     else:
         return None
     if whole is None:
         return None
     stacked, arrays = Call.of(call.function, whole)
     return replace(stacked, simulator=call.simulator), arrays
+
+
+def _one_fusion(named: dict[str, Any]) -> dict[str, Any] | None:
+    """Only operands have a say in the batch."""
+    operands = [named[name] for name in OPERANDS if name in named]
+    if not any(x.is_mapped for x in operands):
+        return None
+    rank = max(len(x.shape) for x in operands)
+    return {name: x.seen_as(x.shape, rank) if type(x) is _Entry else x for name, x in named.items()}
 
 
 def _one_attention(named: dict[str, Any]) -> dict[str, Any] | None:

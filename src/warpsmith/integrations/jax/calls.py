@@ -24,7 +24,7 @@ from ...runtime.program import Array
 from ...runtime.simulator import Simulator, settings
 from .buffers import Buffer
 
-OPERANDS = "a", "b", "gate", "up", "down"
+OPERANDS = "a", "b", "b0", "b1", "gate", "up", "down"
 """The arguments that are multiplied."""
 
 

@@ -9,6 +9,7 @@ from torch.autograd import forward_ad
 from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS
 from ...functions.described import first_array
+from ...functions.fusions import FUSED
 from ...functions.grouped import grouped_matmul
 from ...functions.halves import halves
 from ...functions.indexed import Indexed
@@ -17,13 +18,14 @@ from ...functions.posing import Options
 from ...functions.problem_lists import rows_of
 from ...functions.recipes import Recipe, as_text
 from ...functions.requests import PRODUCTS, requested
+from ...operators.fusions.arguments import labelled_results
 from ...runtime.frameworks import BY_TYPE, NeedsIntegration
 from .. import hand_over
 from . import attention as attending
 from . import autograd, convolutions, ops, sharding
 from .flat import arrays_by_label
 
-_CAST = "a", "b", "x", "gate", "up", "down", "input", "weight", "grad_output", "q", "k", "v"
+_CAST = "a", "b", "b0", "b1", "x", "gate", "up", "down", "input", "weight", "grad_output", "q", "k", "v"
 _CASTABLE = torch.float32, torch.float16, torch.bfloat16
 
 
@@ -34,7 +36,7 @@ def call(function: Callable[..., Any], named: dict[str, Any]) -> Any:
     if torch._C._is_tracing():
         raise RuntimeError("`torch.jit.trace` cannot record warpsmith's calls; use `torch.export` or `torch.compile`")
     is_product = function in PRODUCTS or function in CONVOLUTIONS
-    if is_product or function in (moe, attention):
+    if is_product or function in (moe, attention, *FUSED):
         named = _autocast(named, first.device.type)
     if not is_product:
         return _other(function, named)
@@ -76,6 +78,9 @@ def _other(function: Callable[..., Any], named: dict[str, Any]) -> Any:
             f"`{label}` requires a gradient, and ws.{function.__name__} has none; use `torch.no_grad()` or "
             f"`.detach()`{advice}"
         )
+    if (kind := FUSED.get(function)) and isinstance(named["out"], torch.Tensor):
+        outs = tuple(x for _, x in labelled_results(kind, kind.options_in(named), named["out"]).values())
+        named = named | {"out": outs if outs[1:] else outs[0]}
     return ops.OTHERS[function](**named) if ops.are_needed(given) else function(**named)
 
 

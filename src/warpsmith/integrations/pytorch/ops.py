@@ -5,7 +5,7 @@ Each takes an outline of its arguments as text, their tensors, and those of thei
 
 import json
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from ...functions.attention import attention
 from ...functions.attention_gradients import attention_gradients
 from ...functions.calls import call
 from ...functions.dequantize import dequantize
+from ...functions.fusions import FUSED
 from ...functions.moe import moe
 from ...functions.problem_lists import call_each
 from ...functions.quantize import quantize
@@ -120,5 +121,6 @@ OTHERS = {
     dequantize: Op("dequantize", dequantize, results.dequantize),
     moe: Op("moe", moe, results.moe),
     attention: Op("attention", attention, results.attention),
+    **{function: Op(function.__name__, function, partial(results.fused, kind)) for function, kind in FUSED.items()},
 }
 ATTENTION_GRADIENTS = Op("attention_gradients", new_attention_gradients, results.attention_gradients)

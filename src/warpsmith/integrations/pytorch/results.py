@@ -11,6 +11,8 @@ from ...formats import Format
 from ...functions.attention import axis_order
 from ...functions.dequantize import result_type
 from ...functions.described import first_array, named_kind, reduced_shapes
+from ...functions.fused import new_results
+from ...functions.fused import pose as pose_fused
 from ...functions.indexed import Grouped, Indexed
 from ...functions.moe import result_types
 from ...functions.placeholders import placeholders
@@ -22,12 +24,13 @@ from ...operators import views
 from ...operators.attention_problem import result_shapes
 from ...operators.attention_problem import result_type as attention_type
 from ...operators.blueprints import blueprint
+from ...operators.fusions.arguments import labelled_results
 from ...operators.offers import Kind, offer_for
 from ...operators.scaled import ScaledOperand
 from ...operators.tables import in_one_group
 from ...runtime.frameworks import BY_TYPE
 from ...runtime.overlap import Argument
-from ...runtime.program import row_major
+from ...runtime.program import Array, row_major
 from .convolutions import graph_of, settled, shapes_of
 from .flat import tensors_in
 
@@ -88,6 +91,22 @@ def attention(q: Any, k: Any, v: Any, out: Any, return_lse: bool, **others: Any)
     if return_lse and lse is None:
         lse = _empty(q, rows if q.ndim == 4 else rows[::-1], f32)
     return (result, lse) if return_lse else result
+
+
+def fused(kind: Any, **named: Any) -> Any:
+    """Those that are given stay."""
+    results = {name: x for name, (_, x) in labelled_results(kind, kind.options_in(named), named["out"]).items()}
+    given = {name: x for name, x in (named | results).items() if name in kind.ROLES and isinstance(x, torch.Tensor)}
+    if all(type(size) is int for x in given.values() for size in (*x.shape, *x.stride())):
+        standing_in = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
+        outs = tuple(map(standing_in.get, results))
+        pose_fused(kind, named | standing_in | {"out": outs})  # or else the call itself raises
+    arrays = {
+        name: Array(0, dtype(given[name].dtype), tuple(given[name].shape), ()) for name in kind.ROLES if name in given
+    }
+    like = next(iter(given.values()))
+    results |= {name: _empty(like, *new) for name, new in new_results(kind, arrays, named).items()}
+    return tuple(results.values()) if len(results) > 1 else results["out"]
 
 
 def attention_gradients(q: Any, k: Any, v: Any, **_: Any) -> tuple[Any, Any, Any]:
