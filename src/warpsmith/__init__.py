@@ -53,6 +53,7 @@ from .operators.aliases import (
     Uint8,
 )
 from .operators.arguments import GemmArguments, PerformanceControls, RuntimeArguments
+from .operators.attention_arguments import AttentionArguments
 from .operators.controls import GemmControls
 from .operators.conv_arguments import ConvArguments
 from .operators.discovery import Manifest, explain, get_operators
@@ -78,6 +79,7 @@ from .tuning.warming import warm_up
 
 __all__ = [
     "ArchPortability",
+    "AttentionArguments",
     "BFloat16",
     "CompileError",
     "CompiledArtifact",

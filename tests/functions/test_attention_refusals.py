@@ -171,7 +171,7 @@ def test_few_kernels_serve_all_lengths(cc):
 
     with ws.simulator(), patch.dict(warm.CALLS, clear=True), patch.object(plans, "_program", record):
         simulator.settings.set(simulator.Simulator(132, None, arch=Arch(cc)))
-        with patch("warpsmith.functions.attention.on_current_stream", return_value=None):
+        with patch.object(plans.Launches, "plan"):
             q, k = np.empty((1, 30001, 8, 128), bf16).swapaxes(1, 2), np.empty((1, 2, 30001, 128), bf16)
             for queries, keys in ((m, n) for m in lengths for n in lengths if m <= n):
                 ws.attention(q[:, :, :queries], k[:, :, :keys], k[:, :, :keys], causal=True)

@@ -208,7 +208,7 @@ def test_fake_results_are_laid_out_as_real_ones():
         ((q.half(), *(x.to(torch.float8_e4m3fn) for x in (k, v))), {}),
         ((q[0].transpose(0, 1), k[:0], v[:0]), {"q_offsets": offsets}),
     ]:
-        with patch.dict(warm.CALLS, clear=True), patch("warpsmith.functions.attention.attention_launches"):
+        with patch.dict(warm.CALLS, clear=True), patch("warpsmith.functions.attention.selection"):
             real = ws.attention(*arrays, return_lse=True, **options)
         with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True) as mode:
             fake = ws.attention(*map(mode.from_tensor, arrays), return_lse=True, **options)

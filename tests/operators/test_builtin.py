@@ -82,8 +82,8 @@ def test_metadata_is_true(device, share):
 
 @pytest.mark.parametrize("share", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 4))])
 def test_listed_quantised_operators_run_what_they_claim(device, share):
-    listed = ops.get_operators(None, lambda metadata: not metadata.design.form.has_layouts, "90a", "warpsmith")
-    for op in [x for x in listed if not x.metadata.design.form.groups][5 * share + 11 :: 97]:
+    listed = ops.get_operators(None, is_dense_gemm, "90a", "warpsmith")
+    for op in [x for x in listed if not x.metadata.design.form.has_layouts][5 * share + 11 :: 97]:
         form = op.metadata.design.form
         a, w, out = operand(form.a_kind, 9, 160), operand(form.b_kind, 24, 160), np.zeros((9, 24), form.out_kind.numpy)
         controls, placed = ops.GemmControls(precision=form.precision.name), device.put(out)

@@ -1,25 +1,38 @@
 """`attention`: softmax(scale * q @ k.T + bias) @ v, with the scores never in memory."""
 
 from collections.abc import Callable
-from math import prod
-from numbers import Real
-from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..dtypes import DType, f32
-from ..operators import attention_launches
-from ..operators.attention_problem import LONGEST, SCALES, TABLES, AttentionProblem, Span, result_shapes, result_type
-from ..runtime.frameworks import Framework, NeedsIntegration, common
-from ..runtime.overlap import Argument, Guard
+from ..operators import selection
+from ..operators.attention_problem import (
+    OPTIONAL,
+    RESULTS,
+    AttentionProblem,
+    Span,
+    check_numbers,
+    check_results,
+    number_values,
+    result_type,
+    span_of,
+)
+from ..runtime.frameworks import Device, Framework, NeedsIntegration, common, wait
+from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
-from .warm import described, on_current_stream, planned
+from .warm import described, planned
 
-_OPTIONAL = "bias", "seed", *TABLES, *SCALES, "out", "lse"
-_LARGEST_SCALE = 2.0**127
-_MOST_DROPOUT = 1 - 2**-24
-"""The last f32 below 1."""
-_SIMULATED_SECONDS = 1e-7
-"""For each score."""
+_OPTIONAL = *OPTIONAL, *RESULTS
+
+Options = tuple[Span, bool, bool]
+"""The mask, whether the scale is positive, and whether there is a log-sum-exp."""
+
+
+class Posed(NamedTuple):
+    problem: AttentionProblem
+    framework: Framework
+    device: Device
+    allocators: dict[int, Callable[[Any], Any]]
+    """For the results that the call makes, by their places among `RESULTS`. They take the last slots of arrays."""
 
 
 def attention(
@@ -62,37 +75,36 @@ def attention(
     return_lse: also give each row's log-sum-exp, in f32, as (batch, heads, length) or (heads, tokens).
     out: the result, or with `return_lse` a pair of them, to overwrite.
     """
+    others = bias, seed, q_offsets, kv_offsets, kv_lengths, page_table, q_scale, k_scale, v_scale
+    arrays, options, outs = request(q, k, v, others, causal, window, scale, dropout, return_lse, out)
+    run, addresses = planned([*arrays, options], list(arrays.values()), _plan, arrays, options)
+    return run(q, addresses, scale, dropout, outs)
+
+
+def request(
+    q: Any,
+    k: Any,
+    v: Any,
+    others: tuple[Any, ...],
+    causal: Any,
+    window: Any,
+    scale: Any,
+    dropout: Any,
+    return_lse: Any,
+    out: Any,
+) -> tuple[dict[str, Any], Options, tuple[Any, Any]]:
+    """The arrays that are given, by name; the options; and where the results go. `others` are the `OPTIONAL` ones."""
     if return_lse and out is not None and (type(out) is not tuple or len(out) != 2):
         raise TypeError("with `return_lse`, `out` must be a pair: the result and its log-sum-exp. Either may be None")
     outs = out if return_lse and out is not None else (out, None)
-    if dropout != 0 and not (isinstance(dropout, Real) and 0 < dropout <= _MOST_DROPOUT):
-        raise ValueError(f"`dropout` must be a number from 0 to below 1, not {dropout!r}")
-    if dropout and seed is None:
+    check_numbers(scale, dropout)
+    arrays = {"q": q, "k": k, "v": v} | {x: y for x, y in zip(_OPTIONAL, others + outs, strict=True) if y is not None}
+    if not dropout:
+        arrays.pop("seed", None)
+    elif "seed" not in arrays:
         message = "`dropout` needs a `seed`: an integer array of one element, on the device of `q`"
         raise NeedsIntegration(message, "pytorch") if common({"q": q})[0].name == "torch" else ValueError(message)
-    tables = q_offsets, kv_offsets, kv_lengths, page_table
-    optional = bias, seed if dropout else None, *tables, q_scale, k_scale, v_scale, *outs
-    arrays = {"q": q, "k": k, "v": v} | {name: x for name, x in zip(_OPTIONAL, optional, strict=True) if x is not None}
-    if scale is not None and not (isinstance(scale, Real) and abs(scale) < _LARGEST_SCALE):
-        raise TypeError(f"`scale` must be None, or a finite number that f32 holds, not {scale!r}")
-    options = span_of(causal, window), scale is None or scale > 0, bool(return_lse)
-    run, addresses = planned([*arrays, options], list(arrays.values()), _plan, arrays, *options)
-    return run(q, addresses, (scale, dropout), outs)
-
-
-def span_of(causal: Any, window: Any) -> Span:
-    if getattr(causal, "ndim", 0):
-        raise TypeError("`causal` is an array, and must be False, True or 'top_left'; pass a mask as `bias`")
-    if causal not in (False, True, "top_left"):
-        raise ValueError(f"`causal` must be False, True or 'top_left', not {causal!r}")
-    window = (None, None) if window is None else window
-    try:
-        before, after = (LONGEST if n is None else min(index(n), LONGEST) for n in window)
-    except (TypeError, ValueError):
-        raise TypeError(f"`window` must be a pair (before, after), each an int or None, not {window!r}") from None
-    if min(before, after) < 0:
-        raise ValueError(f"`window` is {window!r}, and must be two counts of 0 or more; use None for no limit")
-    return Span(before, 0 if causal else after, causal != "top_left")
+    return arrays, (span_of(causal, window), scale is None or scale > 0, bool(return_lse)), outs
 
 
 def axis_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
@@ -101,38 +113,32 @@ def axis_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, .
     return (0, 2, 1, 3) if is_turned else ()
 
 
-def _plan(given: dict[str, Any], span: Span, is_scale_positive: bool, return_lse: bool) -> Callable[..., Any]:
-    written: dict[str, Any] = {name: given[name] for name in ("out", "lse") if name in given}
+def pose(given: dict[str, Any], options: Options) -> Posed:
+    (span, is_scale_positive, return_lse), allocators = options, {}
+    written: dict[str, Any] = {name: given[name] for name in RESULTS if name in given}
     framework, device, arrays = described({name: x for name, x in given.items() if name not in written}, written)
-    q, shapes = arrays["q"].array, dict(zip(("out", "lse"), result_shapes(arrays), strict=True))
-    name: str
-    for name in (name for name in written if arrays[name].array.shape != shapes[name]):
-        what = "`out`" if name == "out" else "the log-sum-exp in `out`"
-        raise ValueError(f"{what} is {arrays[name].array.shape}, and must be {shapes[name]}")
-    if device.arch.cc < 80:
-        raise ValueError(f"attention needs sm_80 or newer, and this is {device.arch.name}")
-    if device.arch.cc != 90 and arrays["k"].array.dtype.width == 8:
-        raise TypeError(f"`k` is fp8, which attention takes only on Hopper, and this is {device.arch.name}; convert it")
-    guard = Guard([arrays[name] for name in written], [x for name, x in arrays.items() if name not in written], ())
-
-    allocators = {}
+    q, shapes = arrays["q"].array, check_results(arrays, ("`out`", "the log-sum-exp in `out`"))
     for i, (name, element) in enumerate([("out", result_type(q.dtype)), ("lse", f32)][: 1 + return_lse]):
         if name not in written:
             fresh, allocators[i] = _fresh(framework, shapes[name], element, () if i else axis_order(*q[2:]))
             arrays[name] = Argument(name, len(arrays), fresh)
-    problem, launch = AttentionProblem.pose(arrays, span, is_scale_positive), None
-    if rows := prod(shapes["lse"]):
-        device.admit(f"this attention of {q.shape}", rows * problem.usual_lengths[1] * _SIMULATED_SECONDS)
-        launches = attention_launches.forward(problem, device.arch, device.sms)
-        launch = on_current_stream(launches, guard, framework, device, given["q"])
+    return Posed(AttentionProblem.pose(arrays, span, is_scale_positive), framework, device, allocators)
 
-    def run(like: Any, addresses: list[Any], numbers: tuple[float | None, float], outs: tuple[Any, Any]) -> Any:
+
+def _plan(given: dict[str, Any], options: Options) -> Callable[..., Any]:
+    (problem, framework, device, allocators), (span, _, return_lse) = pose(given, options), options
+    plan = selection.best(problem, device).plan(problem, framework, device, set(range(len(given), problem.numbers)))
+    current_stream, keys = framework.stream_getter(given["q"]), problem.given["k"].array.shape
+
+    def run(like: Any, values: list[Any], scale: float | None, dropout: float, outs: tuple[Any, Any]) -> Any:
         results = list(outs)
         for i, allocate in allocators.items():
             results[i] = allocate(like)
-            addresses.append(framework.address(results[i]))
-        if launch:
-            launch(like, [*addresses, *problem.values(*numbers)])
+            values.append(framework.address(results[i]))
+        values += number_values(keys, span, scale, dropout)
+        plan(current_stream(), values, like)
+        if not framework.shares_stream:
+            wait(device, current_stream())
         return tuple(results) if return_lse else results[0]
 
     return run

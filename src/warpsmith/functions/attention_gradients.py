@@ -4,9 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ..operators import attention_gradient_launches
-from ..operators.attention_problem import AttentionProblem, Span, by_row, turned
+from ..operators.attention_problem import AttentionProblem, Span, by_row, span_of, turned
 from ..runtime.overlap import Guard
-from .attention import span_of
 from .warm import described, on_current_stream, planned
 
 _RESULTS = "d_q", "d_k", "d_v"

@@ -10,6 +10,7 @@ from .. import arch, dtypes
 from ..lang import ceil_div
 from . import (
     arguments,
+    attention_arguments,
     conv_arguments,
     epilogue_arguments,
     grouped,
@@ -62,6 +63,7 @@ def install(package_name: str) -> None:
         "arch": _take(targets, "ArchPortability", "TargetSm"),
         "arguments": {
             **_take(arguments, "GemmArguments", "GemmProblemSize", "PerformanceControls", "RuntimeArguments"),
+            **_take(attention_arguments, "AttentionArguments"),
             **_take(conv_arguments, "ConvArguments"),
             **_take(grouped, "GroupedGemmArguments", "IndexPtrGroupedGemmArguments"),
             **_take(operand, "DenseTensor", "Operand"),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32, i32
-from ..kernels.attention_config import WgmmaAttentionConfig
+from ..kernels.attention_config import AttentionConfig, WgmmaAttentionConfig
 from ..kernels.merge_splits import merge_splits
 from ..kernels.mma_attention import mma_attention
 from ..kernels.repack import repack
@@ -13,22 +13,21 @@ from ..lang import ScalarType, TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
 from ..parts.attention import Dropout, Scoring, Sequences
 from ..runtime.overlap import Argument
-from . import attention_menu
 from .attention_problem import AttentionProblem
 from .matrices import alignment, matrix_type, transposed
 from .plans import Launches, Passed, Targets
-from .symbols import divisor
+from .symbols import divisor, maximum
 
 
-def forward(problem: AttentionProblem, card: Arch, sms: int) -> Launches:
-    config = attention_menu.configs(problem, card.cc, sms)[0]
+def forward(problem: AttentionProblem, config: AttentionConfig, splits: int | None, card: Arch) -> Launches:
+    """Among so many `splits` of the keys, which a second kernel merges; or with None, in one kernel."""
     kernel = wgmma_attention if isinstance(config, WgmmaAttentionConfig) else mma_attention
     launches = Launches(Targets(SM90A if kernel is wgmma_attention else Arch(80), card))
     operands = [readable(launches, x) for x in (problem.q, problem.k, problem.v)]
     arguments = config, *operands, sequences_of(problem), scoring_of(problem, by_key=False)
 
     results = written(with_one_split(problem.out)), problem.lse and per_row(with_one_split(problem.lse))
-    if (splits := attention_menu.splits(problem, config.tiling, sms)) == 1:
+    if splits is None:
         launches.add(kernel, *arguments, *results)
         return launches
     length, size, heads, batch = problem.out.array.shape
@@ -66,7 +65,7 @@ def readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Pa
     array, aligned = x.array, TensorType(x.array.dtype, "idhb", "d", alignment=ALIGNMENT)
     if alignment(array, 1) == ALIGNMENT and 0 not in array.shape and not (in_whole_runs and array.shape[1] % 8):
         return Passed(aligned, x)
-    length, size, heads, batch = (max(n, 1) for n in array.shape)
+    length, size, heads, batch = (maximum(n, 1) for n in array.shape)
     run = ALIGNMENT // array.dtype.itemsize
     packed = launches.scratch(x.label, array.dtype, (length, ceil_div(size, run) * run, heads, batch), (1, 0, 2, 3))
     source = array._replace(shape=(array.shape[0] * (0 not in array.shape), size, heads, batch))

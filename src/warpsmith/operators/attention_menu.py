@@ -1,14 +1,18 @@
 """Which configuration runs an attention, and among how many blocks each query's keys are split."""
 
+from collections.abc import Callable, Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+from ..arch import SM90A
 from ..kernels.attention_config import AttentionConfig, BackwardConfig, WgmmaAttentionConfig
 from ..kernels.merge_splits import MAX_SPLITS
 from ..lang import ceil_div
 from ..parts.attention import Tiling
+from . import cost
 from .attention_problem import LATENT_SIZES, MAX_HEAD_SIZE, AttentionProblem
 from .bands import MAX_SCRATCH
+from .symbols import maximum, minimum, typical, where
 
 
 class Choice(NamedTuple):
@@ -57,20 +61,39 @@ MOST_SUMS = 320
 
 _START, _MERGE = 192, 512
 """What a tile costs besides its steps, and what a second kernel does, in keys."""
+_MACS, _SOFTMAX = 5400.0, 256
+"""One SM's multiply-adds to the nanosecond at a rate of 1, and those that a score's softmax is worth."""
+_WITHOUT_WGMMA = 2
+"""How much longer mma.sync is taken to need."""
 
 
-def configs(problem: AttentionProblem, cc: int, sms: int) -> list[AttentionConfig]:
+def choices(cc: int, is_fp8: bool) -> Sequence[Choice]:
+    return OTHERS if cc != SM90A.cc else WIDENING if is_fp8 else HOPPER
+
+
+def configs(problem: AttentionProblem, cc: int, sms: int) -> dict[AttentionConfig, Choice]:
     """Best first."""
+    found: dict[AttentionConfig, Choice] = {}
+    for choice in choices(cc, problem.k.array.dtype.width == 8):
+        if fitted := config(problem, choice, cc):
+            found.setdefault(fitted, choice)
+
+    def time(each: AttentionConfig) -> float:
+        count = splits(problem, each.tiling, sms)
+        return _scores(problem, found[each], each.tiling, sms, count if count > 1 else None)
+
+    return {each: found[each] for each in sorted(found, key=time)}
+
+
+def config(problem: AttentionProblem, choice: Choice, cc: int) -> AttentionConfig | None:
+    """None if it has no room."""
+    if not choice.holds(problem):
+        return None
     (key, value), itemsizes = _sizes(problem), (problem.q.array.dtype.itemsize, problem.k.array.dtype.itemsize)
-    times: dict[AttentionConfig, float] = {}
-    for choice in (x for x in (OTHERS if cc != 90 else WIDENING if 1 in itemsizes else HOPPER) if x.holds(problem)):
-        tiling, sizes = _tiling(problem, choice), (key, min(value, choice.slice))
-        config = WgmmaAttentionConfig(tiling, sizes, itemsizes) if cc == 90 else AttentionConfig(tiling, sizes)
-        if not isinstance(config, WgmmaAttentionConfig) or config.stages[1] >= 2:
-            times.setdefault(
-                config, _time(problem, tiling, sms, splits(problem, tiling, sms)) * choice.rows / choice.rate
-            )
-    return sorted(times, key=times.__getitem__)
+    shapes = problem.remembered(choice, lambda: _tiling(problem, choice)), (key, min(value, choice.slice))
+    if cc != SM90A.cc:
+        return AttentionConfig(*shapes)
+    return found if (found := WgmmaAttentionConfig(*shapes, itemsizes)).stages[1] >= 2 else None
 
 
 def backward_configs(problem: AttentionProblem) -> tuple[BackwardConfig, BackwardConfig]:
@@ -85,14 +108,43 @@ def backward_configs(problem: AttentionProblem) -> tuple[BackwardConfig, Backwar
 
 def splits(problem: AttentionProblem, tiling: Tiling, sms: int) -> int:
     """As many as finish soonest, where the tiles alone would leave SMs idle."""
+
+    def soonest() -> int:
+        most, time = where(leaves_sms_idle(problem, tiling, sms), most_splits(problem), 1), _timer(problem, tiling, sms)
+        counts = range(2, most + 1) if isinstance(most, int) else (minimum(n + 1, most) for n in range(1, MAX_SPLITS))
+        # A time carries its count in its last digit, as symbols can be compared only by taking their minimum.
+        radix = MAX_SPLITS + 1
+        times = [time(None) * radix + 1, *(time(n) * radix + n for n in counts)]
+        return (minimum(*times) if times[1:] else times[0]) % radix
+
+    return problem.remembered((tiling, sms), soonest)
+
+
+def leaves_sms_idle(problem: AttentionProblem, tiling: Tiling, sms: int) -> bool:
+    return prod(_tiles(problem, tiling)) < 2 * sms
+
+
+def most_splits(problem: AttentionProblem) -> int:
+    """That there is scratch memory for."""
     length, size, *others = problem.out.array.shape
-    most = min(MAX_SPLITS, MAX_SCRATCH // (4 * length * (size + 4) * prod(others)))
-    options = range(1, max(most, 1) + 1) if prod(_tiles(problem, tiling)) < 2 * sms else [1]
-    return min(options, key=lambda n: _time(problem, tiling, sms, n))
+    return maximum(minimum(MAX_SCRATCH // maximum(4 * length * (size + 4) * prod(others), 1), MAX_SPLITS), 1)
+
+
+def seconds(problem: AttentionProblem, choice: Choice, cc: int, card: cost.Card, splits: int | None) -> float:
+    """With None for `splits`, nothing is merged. Only the first of the two limits differs between choices."""
+    (queries, keys), (key, value), fitted = problem.usual_lengths, _sizes(problem), config(problem, choice, cc)
+    assert fitted
+    each = (key + value + _SOFTMAX) / _MACS * (1 if cc == SM90A.cc else _WITHOUT_WGMMA)
+    busy = _scores(problem, choice, fitted.tiling, card.sms, splits) * each
+    seen = minimum(keys, problem.span.before + problem.span.after + queries)
+    q, k = problem.q.array, problem.k.array
+    rows = queries * (q.shape[2] * q.dtype.itemsize) + seen * (k.shape[2] * k.dtype.itemsize)
+    reading = rows * (problem.sequences * (key + value) / 0.95) / card.bandwidth
+    return (cost.RATES.launch + maximum(busy, reading) + minimum(busy, reading) / 20) / 1e9
 
 
 def _tiling(problem: AttentionProblem, choice: Choice) -> Tiling:
-    queries, group = _next_power_of_two(problem.usual_lengths[0]), _next_power_of_two(_group(problem))
+    queries, group = _next_power_of_two(typical(problem.usual_lengths[0])), _next_power_of_two(_group(problem))
     heads = max(min(group, choice.rows // queries), 1) if choice.rows.bit_count() == 1 else 1
     run = gcd(problem.k.array.shape[0], choice.keys) if "page_table" in problem.tables else 1
     is_triangular, slices = (
@@ -102,15 +154,25 @@ def _tiling(problem: AttentionProblem, choice: Choice) -> Tiling:
     return Tiling(choice.rows, choice.keys, heads, run, is_triangular, slices)
 
 
-def _time(problem: AttentionProblem, tiling: Tiling, sms: int, splits: int) -> float:
-    """In keys, for the busiest SM."""
+def _scores(problem: AttentionProblem, choice: Choice, tiling: Tiling, sms: int, splits: int | None) -> float:
+    """That the busiest SM has time for, at a rate of 1."""
+    return _timer(problem, tiling, sms)(splits) * choice.rows / choice.rate
+
+
+def _timer(problem: AttentionProblem, tiling: Tiling, sms: int) -> Callable[[int | None], int]:
+    """From a number of splits to the time of the busiest SM, in keys."""
     (queries, keys), span, (down, across) = problem.usual_lengths, problem.span, _tiles(problem, tiling)
-    seen = min(keys, span.before + span.after + tiling.positions)
-    together = 2 if tiling.is_triangular and down * across * splits > sms else 1
-    seen -= (min(queries, seen) - tiling.positions) // 2 * (together - 1)
-    steps = ceil_div(max(seen, 1), tiling.keys * splits)
-    waves = ceil_div(ceil_div(down, together) * across * splits, sms)
-    return float(waves * together * (steps * tiling.keys + _START) + _MERGE * (splits > 1))
+    seen = maximum(minimum(keys, span.before + span.after + tiling.positions), 1)
+    paired = seen + tiling.positions // 2 - minimum(queries, seen) // 2
+
+    def time(splits: int | None) -> int:
+        count: int = 1 if splits is None else splits
+        in_pairs = tiling.is_triangular and down * across * count > sms
+        together, steps = where(in_pairs, 2, 1), ceil_div(where(in_pairs, paired, seen), tiling.keys * count)
+        waves = ceil_div(ceil_div(down, together) * across * count, sms)
+        return waves * together * (steps * tiling.keys + _START) + _MERGE * (splits is not None)  # type: ignore[no-any-return]
+
+    return time
 
 
 def _tiles(problem: AttentionProblem, tiling: Tiling) -> tuple[int, int]:
@@ -120,7 +182,8 @@ def _tiles(problem: AttentionProblem, tiling: Tiling) -> tuple[int, int]:
 
 
 def _is_triangular(problem: AttentionProblem) -> bool:
-    return problem.span.after < problem.capacity <= 2 * problem.span.before and "q_offsets" not in problem.tables
+    before, after, _ = problem.span
+    return after < typical(problem.capacity) <= 2 * before and "q_offsets" not in problem.tables
 
 
 def _sizes(problem: AttentionProblem) -> tuple[int, int]:

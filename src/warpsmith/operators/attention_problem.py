@@ -5,12 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
+from numbers import Real
+from operator import index
+from typing import Any, NamedTuple
 
 from ..dtypes import DType, bf16, boolean, e4m3, f16, f32, i32, i64, u8, u32
-from ..runtime.overlap import Argument
+from ..lang import ceil_div
+from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
+from .controls import GemmControls
 from .matrices import broadcast
+from .problem import Remembering
+from .symbols import maximum
 from .views import Shape
 
 LONGEST = 2**29
@@ -21,7 +27,15 @@ LATENT_SIZES = 576, 512
 """The most otherwise, of a key and of a value. They are those of MLA."""
 SCALES = "q_scale", "k_scale", "v_scale"
 TABLES = "q_offsets", "kv_offsets", "kv_lengths", "page_table"
+OPTIONAL = "bias", "seed", *TABLES, *SCALES
+RESULTS = "out", "lse"
+MOST_DROPOUT = 1 - 2**-24
+"""The last f32 below 1."""
+LARGEST_SCALE = 2.0**127
 _LEAST_PAGE = 8
+_REAL: Any = float, Real
+"""Asking an abstract class is slow, so the usual case does not."""
+_NO_CONTROLS = GemmControls()
 
 
 class Span(NamedTuple):
@@ -32,10 +46,43 @@ class Span(NamedTuple):
     from_the_end: bool = True
 
 
+def span_of(causal: Any, window: Any) -> Span:
+    if getattr(causal, "ndim", 0):
+        raise TypeError("`causal` is an array, and must be False, True or 'top_left'; pass a mask as `bias`")
+    if causal not in (False, True, "top_left"):
+        raise ValueError(f"`causal` must be False, True or 'top_left', not {causal!r}")
+    try:
+        before, after = (LONGEST, LONGEST) if window is None else map(_reach, window)
+    except (TypeError, ValueError):
+        raise TypeError(f"`window` must be a pair (before, after), each an int or None, not {window!r}") from None
+    if before < 0 or after < 0:
+        raise ValueError(f"`window` is {window!r}, and must be two counts of 0 or more; use None for no limit")
+    return Span(before, 0 if causal else after, causal != "top_left")
+
+
+def _reach(count: Any) -> int:
+    return LONGEST if count is None else min(index(count), LONGEST)
+
+
+def check_numbers(scale: Any, dropout: Any) -> None:
+    if dropout != 0 and not (isinstance(dropout, _REAL) and 0 < dropout <= MOST_DROPOUT):
+        raise ValueError(f"`dropout` must be a number from 0 to below 1, not {dropout!r}")
+    if scale is not None and not (isinstance(scale, _REAL) and abs(scale) < LARGEST_SCALE):
+        raise TypeError(f"`scale` must be None, or a finite number that f32 holds, not {scale!r}")
+
+
+def number_values(k: Shape, span: Span, scale: float | None, dropout: float) -> tuple[float, float, int, int, int]:
+    """For the slots of a problem whose keys have that shape. If there are none, their stand-in must not be seen."""
+    before, after, from_the_end = Span(-1, 0) if 0 in k else span
+    return k[-1] ** -0.5 if scale is None else float(scale), float(dropout), before, after, int(from_the_end)
+
+
 @dataclass(frozen=True)
-class AttentionProblem:
+class AttentionProblem(Remembering):
     """Its arrays are (position, element, head, batch), and `lse` is the same without elements."""
 
+    given: Mapping[str, Argument]
+    """All of them, by name, with the caller's axes."""
     q: Argument
     k: Argument
     v: Argument
@@ -51,9 +98,12 @@ class AttentionProblem:
     numbers: int
     """The first of five slots: the scale, the rate of dropout, and then the fields of the `Span`."""
     is_scale_positive: bool
+    controls: GemmControls
 
     @classmethod
-    def pose(cls, arrays: Mapping[str, Argument], span: Span, is_scale_positive: bool) -> AttentionProblem:
+    def pose(
+        cls, arrays: Mapping[str, Argument], span: Span, is_scale_positive: bool, controls: GemmControls = _NO_CONTROLS
+    ) -> AttentionProblem:
         """From those that `result_shapes` took, with "out" and perhaps "lse" of the shapes that it gave.
 
         Every array of the call must be there, as the numbers take the slots that follow.
@@ -67,7 +117,27 @@ class AttentionProblem:
         }
         seed = arrays.get("seed")
         seed = seed and seed._replace(array=seed.array._replace(shape=(1,), strides=(1,)))
-        return cls(q, k, v, bias, tables, scales, seed, span, out, lse and by_row(lse), len(arrays), is_scale_positive)
+        others = span, out, lse and by_row(lse), len(arrays), is_scale_positive, controls
+        return cls(arrays, q, k, v, bias, tables, scales, seed, *others)
+
+    @property
+    def read(self) -> list[Argument]:
+        return [x for name, x in self.given.items() if name not in RESULTS]
+
+    @property
+    def written(self) -> list[Argument]:
+        return [self.given[name] for name in RESULTS if name in self.given]
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.out.array.shape
+
+    def guard(self, fresh: set[int]) -> Guard:
+        """`fresh` has the slots of results that the call allocates, which overlap nothing."""
+        return Guard([x for x in self.written if x.slot not in fresh], self.read, ())
+
+    def __str__(self) -> str:
+        return f"attention of {self.given['q'].array.shape}"
 
     @property
     def scales_first(self) -> bool:
@@ -75,10 +145,8 @@ class AttentionProblem:
         return bool(self.bias) or not self.is_scale_positive
 
     def values(self, scale: float | None, dropout: float) -> tuple[float, float, int, int, int]:
-        """For those slots. Where there are no keys, the one that stands in for them must not be seen."""
-        before, after, from_the_end = Span(-1, 0) if 0 in self.k.array.shape else self.span
-        scale = self.q.array.shape[1] ** -0.5 if scale is None else float(scale)
-        return scale, float(dropout), before, after, int(from_the_end)
+        """For those slots."""
+        return number_values(self.given["k"].array.shape, self.span, scale, dropout)
 
     @property
     def sequences(self) -> int:
@@ -94,8 +162,8 @@ class AttentionProblem:
     @property
     def usual_lengths(self) -> tuple[int, int]:
         """Of a sequence's queries and keys, as far as the host can tell."""
-        lengths = {"q_offsets": self.q.array.shape[0], "kv_offsets": self.capacity}
-        queries, keys = (-(-n // max(self.sequences, 1)) if name in self.tables else n for name, n in lengths.items())
+        lengths, count = {"q_offsets": self.q.array.shape[0], "kv_offsets": self.capacity}, maximum(self.sequences, 1)
+        queries, keys = (ceil_div(n, count) if name in self.tables else n for name, n in lengths.items())
         return queries, keys
 
 
@@ -103,7 +171,7 @@ def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
     """Of the result and of its log-sum-exp. Raises TypeError or ValueError for arrays that do not fit together."""
     _check_types(arrays)
     q, k, v = (arrays[name].array.shape for name in "qkv")
-    sizes = f"`q` is {q}, `k` is {k} and `v` is {v}"
+    sizes = _sizes(arrays)
     for names, offsets in (("q", "q_offsets"), ("kv", "kv_offsets")):
         for name in (name for name in names if len(arrays[name].array.shape) != 4 - (offsets in arrays)):
             raise ValueError(
@@ -117,6 +185,7 @@ def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
     if k[1] == 0 or q[1] % k[1]:
         raise ValueError(f"{sizes}. The heads of `q`, on axis 1, must be a multiple of the {k[1]} of `k`")
     _check_tables(arrays, sizes)
+    check_lengths(arrays)
     if bias := arrays.get("bias"):
         _check_bias(bias.array.shape, arrays)
     for label, _, array in (arrays[name] for name in SCALES if name in arrays):
@@ -128,8 +197,28 @@ def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
     return (*q[:-1], v[-1]), q[:-1] if len(q) == 4 else (q[1], q[0])
 
 
+def check_lengths(arrays: Mapping[str, Argument]) -> None:
+    batch, heads, queries, keys = _scores(arrays)
+    if maximum(queries, keys) >= LONGEST or (heads and batch * queries >= ceil_div(2**31, heads)):
+        rule = "Lengths must be under 2^29, and the rows of all heads under 2^31"
+        raise ValueError(f"{_sizes(arrays)}. {rule}; split the call")
+
+
+def check_results(arrays: Mapping[str, Argument], labels: tuple[str, str]) -> dict[str, Shape]:
+    """The shape of each, by name. An error has the `labels` for those that are given."""
+    shapes: dict[str, Shape] = dict(zip(RESULTS, result_shapes(arrays), strict=True))
+    for label, (name, wanted) in zip(labels, shapes.items(), strict=True):
+        if name in arrays and arrays[name].array.shape != wanted:
+            raise ValueError(f"{label} is {arrays[name].array.shape}, and must be {wanted}")
+    return shapes
+
+
 def result_type(q: DType) -> DType:
     return bf16 if q is e4m3 else q
+
+
+def _sizes(arrays: Mapping[str, Argument]) -> str:
+    return "`q` is {}, `k` is {} and `v` is {}".format(*(arrays[name].array.shape for name in "qkv"))
 
 
 def _check_types(arrays: Mapping[str, Argument]) -> None:
@@ -162,8 +251,6 @@ def _check_tables(arrays: Mapping[str, Argument], sizes: str) -> None:
         raise ValueError(f"{sizes}, and all must have the batch of {batch}; `expand` keys that the batch shares")
     if "page_table" in shapes and (shapes["k"][2] % _LEAST_PAGE or not shapes["k"][2]):
         raise ValueError(f"{sizes}. A page has the keys on axis 2, which must be a multiple of {_LEAST_PAGE}")
-    if max(_scores(arrays)[2:]) >= LONGEST or _scores(arrays)[0] * shapes["q"][1] * _scores(arrays)[2] >= 2**31:
-        raise ValueError(f"{sizes}. Lengths must be under 2^29, and the rows of all heads under 2^31; split the call")
 
 
 def _check_bias(shape: Shape, arrays: Mapping[str, Argument]) -> None:

@@ -84,6 +84,10 @@ class BuiltinOperator(Operator, Generic[Problem]):
             return f"its clusters take {blocks} SMs, which is more than `max_sms`"
         return None
 
+    def partners(self, problem: Problem) -> Sequence[BuiltinOperator[Problem]]:
+        """Those that take its place at other sizes, and so are exported beside it."""
+        return ()
+
     @abstractmethod
     def _seconds(self, problem: Problem, card: cost.Card) -> float: ...
 

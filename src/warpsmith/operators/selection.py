@@ -9,6 +9,8 @@ from ..runtime import bundles, nvrtc
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from . import tuned
+from .attention_operators import MmaAttention, WgmmaAttention, able_to_attend
+from .attention_problem import AttentionProblem
 from .builtin import BuiltinGemm
 from .builtin_conv import BuiltinConv, form_of
 from .builtin_operator import AnyProblem, BuiltinOperator
@@ -33,7 +35,8 @@ CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, General
 FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion,), (GeneralFusion,))
 """Likewise, where the families of one tuple are ranked together."""
 _ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
-for _family in chain(_ALL, *FUSED):
+_ATTENTIONS: tuple[type[Operator], ...] = (WgmmaAttention, MmaAttention)
+for _family in chain(_ALL, _ATTENTIONS, *FUSED):
     WarpsmithProvider.register(_family)
 
 
@@ -41,6 +44,9 @@ for _family in chain(_ALL, *FUSED):
 def able(problem: object, device: Device, every: bool) -> Sequence[BuiltinOperator[Any]]:
     """Those that can run it there. Raises TypeError or ValueError if there are none."""
     raise TypeError(f"no operator takes a {type(problem).__name__}")
+
+
+able.register(AttentionProblem, able_to_attend)
 
 
 def ranked(problem: AnyProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:

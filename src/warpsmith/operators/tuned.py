@@ -21,10 +21,13 @@ from ..runtime import cache
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
 from ..runtime.program import Array
+from .attention_problem import LONGEST, AttentionProblem
 from .builtin_operator import AnyProblem
+from .controls import GemmControls
 from .conv_problem import ConvProblem
+from .fusions.problem import FusedProblem
 from .matrices import alignment
-from .offers import offer_for
+from .offers import Kind, offer_for
 from .problem import GemmProblem
 
 FORMAT = "warpsmith tuning"
@@ -136,16 +139,58 @@ def _conv_key(problem: ConvProblem) -> str:
     return " ".join([*words, *_epilogue_and_controls(problem, {})])
 
 
+@key.register
+def _attention_key(problem: AttentionProblem) -> str:
+    """A cache's spare pages, its lengths, the scales and the log-sum-exp cost every operator the same."""
+    (queries, size, heads, _), (page, _, kv_heads, _) = problem.q.array.shape, problem.k.array.shape
+    sizes = {"batch": problem.sequences, "heads": heads, "kv_heads": kv_heads, "queries": queries}
+    sizes |= {"keys": problem.capacity, "size": size, "value_size": problem.v.array.shape[1]}
+    (before, after, from_the_end), tables = problem.span, problem.tables
+    sizes |= {name: n for name, n in (("before", before), ("after", after)) if n < LONGEST}
+    words = ["attention", *(f"{name}={n}" for name, n in sizes.items()), *["top_left"] * (not from_the_end)]
+    words += [f"page={page}"] if "page_table" in tables else []
+    words += (name for name in ("q_offsets", "kv_offsets") if name in tables)
+    for name, x in {"q": problem.q, "k": problem.k, "v": problem.v, "out": problem.out}.items():
+        order = "bshd" if 0 < x.array.strides[2] < x.array.strides[0] else "bhsd"
+        layout = f"{order}{aligned}" if (aligned := alignment(x.array, 1)) else "strided"
+        words.append(":".join([f"{name}={x.array.dtype.name}", layout, *_broadcast(x.array)]))
+    if bias := problem.bias and problem.bias.array:
+        words.append(":".join([f"bias={bias.dtype.name}", *["strided"] * (bias.strides[1] > 1), *_broadcast(bias)]))
+    words += ["dropout"] * bool(problem.seed)
+    return " ".join(words + [f"max_sms={problem.controls.max_sms}"] * bool(problem.controls.max_sms))
+
+
+@key.register
+def _fused_key(problem: FusedProblem) -> str:
+    words = [problem.FUNCTION, *(f"{axis}={size}" for axis, size in sorted(problem.sizes.items()))]
+    words += [f"batch={problem.batches}"] * (problem.batches > 1)
+    for name, role in problem.ROLES.items():
+        if x := problem.matrices.get(name):
+            words.append(f"{name}={x.array.dtype.name}:{_layout(x.array, ('row', 'column'))}")
+        elif name in problem.numbers and role.use == "factor":
+            words.append(f"{name}=number")
+    words += (f"options.{name}={value}".replace(" ", "") for name, value in _unusual(problem.options))
+    return " ".join([*words, *_controls(problem.controls, dict.fromkeys("ab", problem.form.a_kind))])
+
+
+def _unusual(settings: Any) -> Iterator[tuple[str, Any]]:
+    """The fields of a dataclass that do not have their defaults."""
+    values = ((field, getattr(settings, field.name)) for field in fields(settings))
+    return ((x.name, bool(value) if x.default is False else value) for x, value in values if value != x.default)
+
+
 def _epilogue_and_controls(problem: GemmProblem | ConvProblem, renamed: Mapping[str, str]) -> Iterator[str]:
     reduces = any(output.reduction for output in problem.graph.outputs)
     if len(problem.graph.nodes) > 1 or reduces:
         yield f"epilogue={_digest(problem.graph, tuple(renamed.items()))}"
     if problem.merges and reduces:
         yield "merges"
-    default_precision = offer_for(problem.kinds).precisions[0].name
-    for field in fields(problem.controls):
-        if (value := getattr(problem.controls, field.name)) not in (field.default, default_precision):
-            yield f"{field.name}={value}"
+    yield from _controls(problem.controls, problem.kinds)
+
+
+def _controls(controls: GemmControls, kinds: dict[str, Kind]) -> Iterator[str]:
+    default_precision = offer_for(kinds).precisions[0].name
+    return (f"{name}={value}" for name, value in _unusual(controls) if value != default_precision)
 
 
 def _roles(problem: GemmProblem) -> dict[str, str]:

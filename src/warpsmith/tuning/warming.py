@@ -38,6 +38,7 @@ def warm_up(
 
     def programs() -> Iterator[Program]:
         for workload in [example] if sizes is None else (each for size in sizes for each in example.resized(size)):
+            workload.device = device
             for operator in _operators(workload):
                 names[name_of(operator)] = None
                 yield from operator.programs(workload.problem, device)

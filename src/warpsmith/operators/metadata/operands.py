@@ -33,7 +33,7 @@ class GemmOperandsMetadata(OperandsMetadata):
     def supports(self, args: Any) -> Status:
         if not isinstance(args, GemmArguments):
             return Status.fail(f"the arguments must be GemmArguments, not {type(args).__name__}")
-        status = _check_operands(self, args, ("A", "B", "out"))
+        status = check_operands(self, args, ("A", "B", "out"))
         for name, operand, k_axis in (("A", args.A, -1), ("B", args.B, -2)):
             if status and isinstance(operand, ScaledOperand):
                 status = operand.check_scale_count(name, k_axis)
@@ -59,7 +59,7 @@ class IndexPtrGroupedGemmOperandsMetadata(OperandsMetadata):
             return Status.fail(f"the arguments must be IndexPtrGroupedGemmArguments, not {type(args).__name__}")
         if args.offsets_along != self.offsets_along:
             return Status.fail(f"`offsets_along` is {args.offsets_along!r}, and must be {self.offsets_along!r}")
-        return _check_operands(self, args, ("A", "B", "out", "offsets"))
+        return check_operands(self, args, ("A", "B", "out", "offsets"))
 
 
 @dataclass(unsafe_hash=True)
@@ -87,10 +87,10 @@ class ConvOperandsMetadata(OperandsMetadata):
             return Status.fail(f"the arguments must be ConvArguments, not {type(args).__name__}")
         if args.direction != self.direction:
             return Status.fail(f"`direction` is {args.direction!r}, and must be {self.direction!r}")
-        return _check_operands(self, args, ("A", "B", "out"))
+        return check_operands(self, args, ("A", "B", "out"))
 
 
-def _check_operands(metadata: Any, args: Any, names: tuple[str, ...]) -> Status:
+def check_operands(metadata: Any, args: Any, names: tuple[str, ...]) -> Status:
     for name in names:
         if not (status := getattr(metadata, name).supports(getattr(args, name))):
             return Status.fail(f"`{name}` {status.error}")
