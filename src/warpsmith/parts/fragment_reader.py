@@ -32,7 +32,8 @@ class FragmentReader:
         self.run = core_run(tile.dtype)
         self.core_k = 4 * self.run
         self.deep = k // self.core_k
-        self.by_matrix = suits_ldmatrix(tile.dtype, tile.k_major)
+        is_aligned = tile.k_major or tile.place(0, 1) % 16 == 0
+        self.by_matrix = suits_ldmatrix(tile.dtype, tile.k_major) and is_aligned
         lane = lane_index()
         if self.by_matrix:
             (down, along), line = self._corner(lane // 8), lane % 8

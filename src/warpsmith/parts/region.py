@@ -118,9 +118,13 @@ class Fragment(NamedTuple):
         """For each value, whether it lies within an `m` x `n` matrix, and within its group."""
         pairs, (m, n) = self.region.columns // 8, self.region.extent(m, n)
         rows = join(self.region.lane_row(i) < m for i in range(2))
-        room = n - self.region.lane_column(0)
+        return rows.view(Layout((2, 2, pairs), (0, 1, 0))) & self.left_of(n)
+
+    def left_of(self, n: Value) -> Value:
+        """For each value, whether its column is less than `n`."""
+        pairs, room = self.region.columns // 8, n - self.region.lane_column(0)
         columns = join(column_offset(j) < room for j in range(2 * pairs))
-        return rows.view(Layout((2, 2, pairs), (0, 1, 0))) & columns.view(Layout((2, 2, pairs), (1, 0, 2)))
+        return columns.view(Layout((2, 2, pairs), (1, 0, 2)))
 
 
 class Accumulator(NamedTuple):

@@ -80,19 +80,13 @@ class Norm(FusedProblem):
         return None
 
     def solve(self, method: str, steps: Steps) -> None:
-        element, shape = self["a"].array.dtype, (self.sizes["m"], self.sizes["n"], self.batches)
-        weighs = method == "epilogues" and "norm_weight" in self.matrices
-        hidden = self.matrices.get("hidden")
-        is_hidden = hidden and method != "rows" and not weighs
-        operand = hidden if hidden and is_hidden else steps.matrix("normed", element, *shape)
-        stored = (
-            {"weighted": operand} | ({"hidden": hidden} if hidden else {}) if weighs else {"hidden": hidden or operand}
-        )
+        element, rows = self["a"].array.dtype, self.sizes["m"] * self.batches
+        operand, stored = self._destinations(method, steps)
         inputs = self.given(c="residual", bias="bias0", weight="norm_weight")
-        graph = _first(tuple(inputs), weighs)
-        pieces = steps.summarize(self["a"], self["b0"], graph, inputs, stored, Moments(element), work=4)
+        graph = _first(tuple(inputs), tuple(stored))
+        pieces = steps.summarize(self["a"], self["b0"], graph, inputs, stored, Moments(element), work=6)
 
-        means, gains = (steps.vector(name, shape[0] * shape[2]) for name in ("means", "gains"))
+        means, gains = steps.vector("means", rows), steps.vector("gains", rows)
         centres, eps = self.options.norm == "layer", Passed(ScalarType(f32), self.numbers["eps"])
         steps.launch(finish_norm, pieces.block, centres, pieces.passed, eps, means, gains, traffic=pieces.traffic)
 
@@ -109,6 +103,14 @@ class Norm(FusedProblem):
             inputs |= {"means": across(means, out, "m"), "sums": across(sums, out, "n")} if centres else {}
             inputs |= {"shifts": across(shifts, out, "n")} if "norm_bias" in self.matrices else {}
         steps.multiply(1, operand, b1, _second(tuple(inputs), self.options.activation), inputs, {"out": out})
+
+    def _destinations(self, method: str, steps: Steps) -> tuple[Argument, dict[str, Argument]]:
+        """The second product's A, and what the first one's epilogue stores."""
+        weighs, wanted = method == "epilogues" and "norm_weight" in self.matrices, self.matrices.get("hidden")
+        if wanted and method != "rows" and not weighs:
+            return wanted, {"hidden": wanted}
+        operand = steps.matrix("normed", self["a"].array.dtype, self.sizes["m"], self.sizes["n"], self.batches)
+        return operand, {"weighted" if weighs else "hidden": operand} | ({"hidden": wanted} if wanted else {})
 
     def _absorbed(self, steps: Steps) -> tuple[Argument, Passed, Passed]:
         """`b1` times the weight, and the sums and the shifts of `absorb_norm`."""
@@ -130,10 +132,11 @@ class Norm(FusedProblem):
 
 
 @cache
-def _first(present: tuple[str, ...], weighs: bool) -> Graph:
+def _first(present: tuple[str, ...], outputs: tuple[str, ...]) -> Graph:
     trace = Trace()
     hidden = linear(trace, present, None)
-    return trace.graph({"hidden": hidden} | ({"weighted": hidden * trace.input("weight")} if weighs else {}))
+    stored = {name: hidden * trace.input("weight") if name == "weighted" else hidden for name in outputs}
+    return trace.graph({"moments": hidden} | stored)
 
 
 @cache

@@ -48,7 +48,7 @@ class Softmax(FusedProblem):
     def solve(self, method: str, steps: Steps) -> None:
         a, b, out, inputs = self["a"], self["b"], self["out"], self.given(alpha="alpha", bias="bias")
         stored, rows = {"out": out} if method == "rescale" else {}, self.sizes["m"] * self.batches
-        pieces = steps.summarize(a, b, scores(*inputs), inputs, stored, Exponentials(), work=4)
+        pieces = steps.summarize(a, b, scores(*inputs), inputs, stored, Exponentials(), work=5)
         pivots, gains = steps.vector("pivots", rows), steps.vector("gains", rows)
         lse = as_it_lies(self["lse"]) if self.options.return_lse else None
         steps.launch(finish_softmax, pieces.block, pieces.passed, pivots, gains, lse, traffic=pieces.traffic)

@@ -8,8 +8,8 @@ from operator import add
 from typing import Any, ClassVar
 
 from ...dtypes import DType, f32
-from ...lang import Bundle, Tensor, Value, constant, join, lane_index, math, maximum, minimum, variable, when, where
-from ..region import WARP_ROWS, Fragment
+from ...lang import Bundle, Tensor, Value, constant, join, lane_index, math, maximum, minimum, where
+from ..region import Fragment
 from ..rows import across_lanes, finite, of_each_row, spread
 
 
@@ -48,7 +48,7 @@ class Exponentials(Summary):
         return join([largest, a[1] * exp(a[0] - finite(largest)) + b[1] * exp(b[0] - finite(largest))])
 
     def of(self, fragment: Fragment, n: Value) -> tuple[Value, Value]:
-        values = beyond_the_edge(fragment, n, -inf)
+        values = where(fragment.left_of(n), fragment.values, -inf)
         largest = _over_rows(values, maximum)
         terms = exp(values - spread(finite(largest), values))
         return join([largest, _over_rows(terms, add)]), terms
@@ -72,25 +72,17 @@ class Moments(Summary):
         return join([count, a[1] + step * share, a[2] + b[2] + step * (a[0] * share) * step])
 
     def of(self, fragment: Fragment, n: Value) -> tuple[Value, Value]:
-        region, values = fragment.region, fragment.values.to(self.rounded_to).to(f32)
+        region, inside, values = fragment.region, fragment.left_of(n), fragment.values.to(self.rounded_to).to(f32)
         count = minimum(n - region.column, region.columns).to(f32)
-        sums = _over_rows(beyond_the_edge(Fragment(values, region), n, 0.0), add)
+        sums = _over_rows(where(inside, values, 0.0), add)
         rough = math.divide(sums, count)
         means = rough + math.divide(sums - rough * count, count)  # exact, if the values are all equal
-        distances = beyond_the_edge(Fragment(values - spread(means, values), region), n, 0.0)
+        distances = where(inside, values - spread(means, values), 0.0)
         return join([count, count, means, _over_rows(distances * distances, add)]), values
 
 
 def exp(x: Value) -> Value:
     return math.exp2(x * log2(e))
-
-
-def beyond_the_edge(fragment: Fragment, n: Value, filler: float) -> Value:
-    """Its values, with the `filler` in the columns from `n` on."""
-    region, values = fragment.region, variable(fragment.values)
-    with when(region.column + region.columns > n):
-        values.set(where(fragment.inside(region.row + WARP_ROWS, n), values, filler))
-    return values.get()
 
 
 def _over_rows(values: Value, combine: Callable[[Value, Value], Value]) -> Value:
