@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import reduce
+from itertools import cycle
 from math import prod
 from operator import add
 
@@ -16,17 +17,17 @@ _RUN = 8
 
 def rescale_terms(sweep: Sweep, width: int, pieces: Tensor, pivots: Tensor, gains: Tensor, out: Tensor) -> None:
     """Makes a softmax of the `Exponentials` in `out`, whose pieces are `width` columns each."""
-    for run, row, terms in _swept(sweep, out):
+    for run, terms, row, (pivot, gain) in _swept(sweep, out, pivots, gains):
         largest = pieces[row, 0, minimum(run.k // width, pieces.shape[2] - 1)]
-        run.store(out, (terms * (exp(largest - pivots[row]) * gains[row])).to(out.dtype))
+        run.store(out, (terms * (exp(largest - pivot) * gain)).to(out.dtype))
 
 
 def normalize(
     sweep: Sweep, x: Tensor, means: Tensor, gains: Tensor, weight: Tensor | None, bias: Tensor | None, out: Tensor
 ) -> None:
     """out = (x - mean) * gain * weight + bias. It may be `x`."""
-    for run, row, values in _swept(sweep, x):
-        values = (values - means[row]) * gains[row]
+    for run, values, _, (mean, gain) in _swept(sweep, x, means, gains):
+        values = (values - mean) * gain
         values = values * run.load(weight, sweep.length).to(f32) if weight else values
         values = values + run.load(bias, sweep.length).to(f32) if bias else values
         run.store(out, values.to(out.dtype))
@@ -62,10 +63,14 @@ def absorb_norm(
         sums[row], shifts[row] = total
 
 
-def _swept(sweep: Sweep, matrix: Tensor) -> Iterator[tuple[Run, Value, Value]]:
-    """This thread's runs, each with the number of its row and its values. All are loaded before the first is given."""
+def _swept(sweep: Sweep, matrix: Tensor, *vectors: Tensor) -> Iterator[tuple[Run, Value, Value, list[Value]]]:
+    """This thread's runs, each with its values, its row and that row's entries. All are loaded before any is given."""
     tiles, m = Tiles(sweep, *matrix.shape), matrix.shape[0]
     launch(blocks=tiles.count, threads=sweep.threads)
     wait_for_previous_kernel()
-    for run, values in [(run, run.load(matrix, sweep.length)) for run in tiles.runs(block_index())]:
-        yield run, run.batch * m + minimum(run.row, m - 1), values.to(f32)
+    runs = tiles.runs(block_index())
+    loaded = [run.load(matrix, sweep.length) for run in runs]
+    rows = [run.batch * m + minimum(run.row, m - 1) for run in (runs if sweep.vertical else runs[:1])]
+    entries = [(row, [x[row] for x in vectors]) for row in rows]
+    for run, values, (row, own) in zip(runs, loaded, cycle(entries)):
+        yield run, values.to(f32), row, own

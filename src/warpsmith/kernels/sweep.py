@@ -84,6 +84,11 @@ def plain_sweep(shape: tuple[int, int, int], length: int, sharers: int = 1, by_c
     return Sweep(length, across, down, _MOST_RUNS if is_large else 1)
 
 
+def unaligned_sweep(columns: int, length: int) -> Sweep:
+    """For runs of under 16 bytes. Neighbouring lanes take neighbouring ones, so that a warp stores whole sectors."""
+    return Sweep(length, 32, _THREADS // 32, min(16 // length, ceil_div(columns, 32 * length)), vertical=False)
+
+
 def row_sweep(shape: tuple[int, int, int], length: int) -> Sweep:
     """A tile is as wide as the matrix, unless registers cannot hold that."""
     rows, k, batches = shape

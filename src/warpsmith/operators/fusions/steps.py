@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from ...arch import SM90A, Arch
 from ...dtypes import DType, f32
-from ...kernels.sweep import Sweep, plain_sweep
+from ...kernels.sweep import Sweep, plain_sweep, unaligned_sweep
 from ...kernels.whole_rows import Block, block_for
 from ...lang import TensorType, ceil_div
 from ...parts.epilogue.graph import Graph
@@ -171,4 +171,6 @@ def in_runs(matrix: Argument) -> Passed:
 def sweep_over(matrix: Argument) -> tuple[Sweep, float]:
     """With the bytes of reading it and writing it."""
     (m, n), batches, size = matrix.array.shape[:2], batches_of(matrix.array), matrix.array.dtype.itemsize
-    return plain_sweep((typical(m), typical(n), typical(batches)), 16 // size), 2 * m * n * batches * size
+    length, usual = run_type(matrix.array, "rcl").vector, (typical(m), typical(n), typical(batches))
+    sweep = plain_sweep(usual, length) if length * size == 16 else unaligned_sweep(usual[1], length)
+    return sweep, 2 * m * n * batches * size
