@@ -20,6 +20,7 @@ CONVOLVING = (
     *("--operation", "conv2d", "--shapes", "2x8x8x16x32x3x3", "--stride", "2", "--padding", "1"),
     *("--conv-kind", "fprop,dgrad,wgrad,transposed"),
 )
+ATTENDING = "--operation", "attention", "--shapes", "1x8x1x4096x64", "--kv-heads", "2", "--page", "16", "--lse"
 
 
 def example(folder, architectures):
@@ -116,13 +117,31 @@ for kind, wrong, error in (
     with pytest.raises((RuntimeError, ValueError), match=error):
         operator(kind)(*wrong)
 """
+_USE_ATTENTION = """
+import pytest, torch, ws_kernels
+attend = torch.ops.ws.attention_bf16_h8_kv2_d64_page16_lse
+q, k, v = (torch.randn(s, device="cuda").bfloat16() for s in ((3, 8, 1, 64), (120, 2, 16, 64), (120, 2, 16, 64)))
+table, lengths = torch.randperm(120, device="cuda").int().view(3, 40), torch.full((3,), 640, device="cuda").int()
+out, lse = attend(q, k, v, lengths, table, 0.125)
+keys, values = (x[table].transpose(1, 2).flatten(2, 3).repeat_interleave(4, 1).double() for x in (k, v))
+scores = q.double() @ keys.mT * 0.125
+torch.testing.assert_close(out.double(), scores.softmax(-1) @ values, rtol=0.01, atol=0.002)
+torch.testing.assert_close(lse.double(), scores.logsumexp(-1), rtol=0, atol=1e-4)
+for wrong, error in (((lengths[:1], table, 0.125), "has batch = 1"), ((lengths, table, 0), "`scale` is 0")):
+    with pytest.raises((RuntimeError, ValueError), match=error):
+        attend(q, k, v, *wrong)
+"""
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize(
     ("which", "use"),
-    [(("--shapes", "64x64x64", *FUSED), _USE), (GATHERING, _USE_GROUPS), (CONVOLVING, _USE_CONVOLUTIONS)],
-    ids=["fused", "grouped", "convolutions"],
+    [
+        pytest.param(("--shapes", "64x64x64", *FUSED), _USE, id="fused"),
+        pytest.param(GATHERING, _USE_GROUPS, id="grouped"),
+        pytest.param(CONVOLVING, _USE_CONVOLUTIONS, id="convolutions"),
+        pytest.param(ATTENDING, _USE_ATTENTION, id="attention"),
+    ],
 )
 def test_the_torch_extension_installs_and_runs(tmp_path, which, use):
     generate(tmp_path / "made", "-a", "90-real", "--emit", "torch", *which)

@@ -12,7 +12,7 @@ from warpsmith.arch import Arch
 from warpsmith.operators import selection
 from warpsmith.runtime import bundles, nvrtc
 from warpsmith.runtime.cuda import CudaDevice
-from warpsmith.tuning.shapes import Conv2d, GroupedMatmul, Matmul
+from warpsmith.tuning.shapes import Attention, Conv2d, GroupedMatmul, Matmul
 from warpsmith.tuning.workload import name_of
 
 NO_NVRTC = "import sys; sys.modules['cuda.bindings.nvrtc'] = None\nimport numpy as np, warpsmith as ws\n"
@@ -81,6 +81,19 @@ def test_a_bundle_of_convolutions_serves_other_sizes(tmp_path, monkeypatch):
         )
     with pytest.raises(ws.CompileError, match=r"conv fprop input=1x64x8x8 filter=64x64x5x5 .* is not in"):
         Conv2d(n=1, h=8, w=8, c=64, k=64, r=5, s=5).workload(card(90)).chosen()
+
+
+@pytest.mark.slow
+def test_a_bundle_of_attention_serves_other_caches(tmp_path, monkeypatch):
+    generate(tmp_path, "-a", "90", "--operation", "attention", "--shapes", "1x2x1x9000x32", "--emit", "cubin")
+    monkeypatch.setattr(bundles, "_loaded", {})
+    monkeypatch.setattr(nvrtc, "is_installed", lambda: False)
+    ws.load_bundle(tmp_path)
+    for batch, keys, ending in ((2, 70_000, "tile64x64.split"), (500, 90, "tile64x64")):
+        chosen = Attention(batch=batch, heads=2, queries=1, keys=keys, size=32).workload(card(90)).chosen()
+        assert name_of(chosen).endswith(ending)
+    with pytest.raises(ws.CompileError, match=r"attention batch=1 heads=2 .* size=64 .* is not in"):
+        Attention(batch=1, heads=2, queries=1, keys=9000, size=64).workload(card(90)).chosen()
 
 
 @pytest.mark.parametrize(("cc", "dtype"), [(90, "bf16"), (100, "f16")])

@@ -28,7 +28,7 @@ def _option(*names: str, metavar: str = "LIST", text: str, panel: str | None = _
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-@options.taking(options.GEOMETRY)
+@options.taking(options.SPECIAL)
 def generate(
     context: typer.Context,
     architectures: Annotated[
@@ -47,7 +47,7 @@ def generate(
     out_dtype: Annotated[list[str] | None, _option(text="Of the result, as in ws.matmul.")] = None,
     precision: Annotated[list[str] | None, _option(text="As in ws.matmul, such as tf32.")] = None,
     layout: Annotated[
-        list[str] | None, _option(text="Row- or column-major A, B and out, rcr by default; or nhwc or nchw.")
+        list[str] | None, _option(text="Row- or column-major A, B and out, rcr by default; nhwc or nchw; bhsd or bshd.")
     ] = None,
     gather: Annotated[
         bool, typer.Option("--gather", help="Grouped functions pick the rows of A by an index.", rich_help_panel=_WHICH)
@@ -87,7 +87,7 @@ def generate(
     columns = {"operation": operation, "dtype": dtype, "b_dtype": b_dtype, "out_dtype": out_dtype}
     columns |= {"precision": precision, "layout": layout, "activation": activation, "bias": ["yes"] * bias}
     columns |= {"gather": ["yes"] * gather}
-    columns |= {name: [text] for name, text in options.given_cells(context, options.GEOMETRY).items()}
+    columns |= {name: [text] for name, text in options.given_cells(context, options.SPECIAL).items()}
     asked = {name: _words(given) for name, given in columns.items() if _words(given)}
     work = jobs(request, _shapes(asked, sized, request), (target.arch.cc for target in chosen), are_sized=bool(sized))
     work = _runnable(work, is_default=not (asked or sized))

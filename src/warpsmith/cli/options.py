@@ -29,7 +29,7 @@ class Format(StrEnum):
 
 
 Command = Callable[..., None]
-_COLUMNS, _GEOMETRY = "Shapes (a file's own cells come first)", "Convolutions"
+_COLUMNS, _GEOMETRY, _ATTENTION = "Shapes (a file's own cells come first)", "Convolutions", "Attention"
 
 
 def _column(metavar: str, text: str, panel: str = _COLUMNS) -> dict[str, Any]:
@@ -51,6 +51,21 @@ GEOMETRY = {
     "input_bias": _flag("Then add one.", _GEOMETRY),
     "input_activation": _column("NAME", "Then apply this, such as relu.", _GEOMETRY),
 }
+ATTENTION = {
+    "kv_heads": _column("COUNT", "Of keys and values, where they have fewer.", _ATTENTION),
+    "value_size": _column("SIZE", "Of a head of values, where that differs.", _ATTENTION),
+    "kv_dtype": _column("TYPE", "e4m3 for an fp8 cache.", _ATTENTION),
+    "causal": _flag("The last query stands at the last key, and none sees beyond its own.", _ATTENTION),
+    "top_left": _flag("Causal, but the first stands at the first.", _ATTENTION),
+    "window": _column("KEYS", "Those seen before a query's own; or before and after, as in 128x128.", _ATTENTION),
+    "packed": _flag("The sequences lie end to end, with offsets.", _ATTENTION),
+    "kv_lengths": _flag("A table gives the keys in use.", _ATTENTION),
+    "page": _column("KEYS", "The cache is paged, with so many in a page.", _ATTENTION),
+    "dropout": _flag("Drop weights.", _ATTENTION),
+    "lse": _flag("Also give each row's log-sum-exp.", _ATTENTION),
+}
+SPECIAL = GEOMETRY | ATTENTION
+"""The columns that no plain product has."""
 _SHOWN = {
     "operation": _column("NAME", f"One of {', '.join(shapes.OPERATIONS)}; the first by default."),
     "batch": _column("COUNT", "Products in a batch, each with its own A and B."),
@@ -60,12 +75,14 @@ _SHOWN = {
     "out_dtype": _column("TYPE", "Of the result: a type or a format, as in ws.matmul."),
     "precision": _column("NAME", "As in ws.matmul, such as tf32 for f32."),
     "layout": _column(
-        "ABO", "Row- or column-major A, B and out. The default, rcr, is x @ weight.T. For images, nhwc or else nchw."
+        "ABO",
+        "Row- or column-major A, B and out. The default, rcr, is x @ weight.T. For images, nhwc or else nchw. "
+        "For attention, bhsd or else bshd.",
     ),
-    "bias": _flag("Add a value for each column, or channel."),
+    "bias": _flag("Add a value for each column, channel or score."),
     "activation": _column("NAME", "As in ws.matmul, such as gelu."),
     "max_sms": _column("COUNT", "Use no more SMs than this."),
-    **GEOMETRY,
+    **SPECIAL,
 }
 COLUMNS = _SHOWN | {name: {"hidden": True} for name in shapes.COLUMNS if name not in (*_SHOWN, "name")}
 """Each as an option. The hidden ones are the sizes, and the other spellings of CUTLASS's profiler."""
@@ -98,8 +115,8 @@ Shapes = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SHAPES",
-        help="Sizes as MxNxK, MxNxKxGROUPS or for a conv2d NxHxWxCxKxRxS; or CSV files of shapes. "
-        "CUTLASS's --m, --n, --h, --pad_h and so on work too.",
+        help="Sizes as MxNxK, MxNxKxGROUPS, for a conv2d NxHxWxCxKxRxS, or for attention "
+        "BATCHxHEADSxQUERIESxKEYSxSIZE; or CSV files of shapes. CUTLASS's --m, --n, --h, --pad_h and so on work too.",
     ),
 ]
 Match = Annotated[
@@ -214,9 +231,9 @@ def _from_sizes(text: str, defaults: dict[str, str]) -> Shape:
     kind = shapes.operation(defaults)
     names, sizes = kind.sizes(), re.split(r"[xX,]", text.replace(" ", ""))
     if len(sizes) != len(names):
-        others = [x.operation for x in shapes.CONVOLUTIONS if len(x.sizes()) == len(sizes)]
-        advice = "".join(f"; or add --operation {name}" for name in others)
-        fail(f"{text!r} must be {'x'.join(map(str.upper, names))} for a {kind.operation}, as in {kind.sample}{advice}")
+        others = [x.operation for x in shapes.OPERATIONS.values() if x.made_for and len(x.sizes()) == len(sizes)]
+        advice = f"; or add --operation {' or '.join(others)}" * bool(others)
+        fail(f"{text!r} must be {'x'.join(map(str.upper, names))} for {kind.noun()}, as in {kind.sample}{advice}")
     for name in (name for name in names if name in defaults):
         fail(f"--{name}: {text!r} has that size too; leave out one of them")
     return _from_cells(f"{text}: ", defaults | dict(zip(names, sizes, strict=True)))

@@ -28,7 +28,7 @@ def profile(
     output: options.Output = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw them in an .svg file.")] = None,
 ) -> None:
-    """Check and time the operators for some shapes on the GPU, beside cuBLAS or cuDNN if torch is installed."""
+    """Check and time the operators for some shapes on the GPU, beside torch's own way if it is installed."""
     options.check_outputs("--output", output or [], (".csv", ".json"), shapes)
     options.check_outputs("--plot", [plot] if plot else [], (".svg",), shapes)
     found = options.read_shapes(shapes, context)

@@ -87,6 +87,9 @@ class Function:
         yield from (checks[size] for size in sizes if size not in self.interface.bounds)
         for size, multiple in self.interface.multiples.items():
             yield f'TRY(check_whole_bytes("{size}", p.{size}, {multiple}));'
+        for slot, name in self.interface.numbers.items():
+            if allowed := self.interface.ranges.get(slot):
+                yield f'TRY(check_number("{name}", p.{name}, {allowed[0]!r}, {allowed[1]!r}));'
         yield f"if ({' || '.join(f'p.{size} == 0' for size in may_be_zero) or 'false'}) return SUCCESS;"
         yield from (checks[size] for size in self.interface.bounds)
         yield from (f"int64_t {array.name}_stride = 1;" for array in arrays if "" in array.extents)

@@ -44,6 +44,8 @@ class Interface(NamedTuple):
     multiples: Mapping[str, int]
     bounds: tuple[str, ...]
     limits: Mapping[str, range]
+    ranges: Mapping[int, tuple[float, float]]
+    constants: Mapping[int, int]
 
     @classmethod
     def of(cls, prefix: str, name: str, signature: Signature) -> "Interface":
@@ -55,14 +57,14 @@ class Interface(NamedTuple):
 
         sizes = {name: Symbol(ir.Value(i64, name=f"p.{name}"), size, []) for name, size in signature.sizes.items()}
         known = signature.extents(sizes)
-        for (label, slot, array), use, modes, axes, shape, note, order in signature.arrays:
+        for (label, slot, array), use, modes, axes, shape, note, order, _ in signature.arrays:
             own = claim(label)
             moving = {mode: n for mode, n, step in zip(modes, shape(known), array.strides, strict=True) if step}
             fields = {axis: names.claim(f"{own}_stride_{axis}") for axis in axes if axis in moving}
             extents = {axis: _spelled(moving[axis]) for axis in (*fields, "") if axis in moving}
             arrays.append(ArrayField(own, slot, array.dtype.name, use, fields, extents, note, len(order) > 2))
         numbers = {slot: claim(label) for label, slot in signature.numbers.items()}
-        rules = signature.multiples, signature.bounds, signature.limits
+        rules = signature.multiples, signature.bounds, signature.limits, signature.ranges, signature.constants
         return cls(prefix, name, tuple(sizes), signature.may_be_zero, tuple(arrays), numbers, *rules)
 
     def fields(self) -> list[tuple[str, list[str], str]]:

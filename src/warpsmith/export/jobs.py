@@ -90,6 +90,8 @@ def _do(job: Job) -> Done:
     count = 1 if is_last_resort or (job.pick == "best" and not request.every) else None
     winners: dict[Any, list[Winner]] = {operator: [] for operator in offered[:count]}
     if job.pick == "best":
+        partners = (x for operator in offered[:count] for x in operator.partners(workload.problem))
+        winners |= {operator: [] for operator in matching(partners, request.match).values()}
         tunable = matching(workload.operators(every=True), request.match)
         sizes = tuple(x for x in workload.signature().sizes.items() if x[0] not in interface.bounds)
         for card in sorted(tuned.saved()):

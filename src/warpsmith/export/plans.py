@@ -43,7 +43,7 @@ def plan(operator: Any, example: Workload, interface: Interface, is_last_resort:
                 found[axis] = value if name is None else 0
                 continue
             unknown = symbol(f"p.{name}", value)
-            if value == 1 and not is_last_resort:
+            if value == 1 and not (is_last_resort or described.is_strided):
                 unknown = require_equal(where(extent > 1, unknown, 1), 1)
             elif described.order and not is_last_resort:
                 unknown = where(extent > 1, unknown, packed)
@@ -99,7 +99,7 @@ def _launches(
 
     def argument(slot: int, given: Array | float) -> str:
         if not isinstance(given, Array):
-            return f"p.{interface.numbers[slot]}"
+            return f"p.{interface.numbers[slot]}" if slot in interface.numbers else str(interface.constants[slot])
         data = f"p.{fields[slot]}" if slot >= 0 else f"call.scratch({spell(offsets[~slot])})"
         return braced([data, braced([spell(*given.shape)]), braced([spell(*given.strides)])])
 

@@ -14,10 +14,8 @@ def offered(asked: Mapping[str, Sequence[str]], every: bool, has_epilogue: bool)
     A family comes whole if it is named, and else only where nothing at all is asked.
     """
     named = [shapes.operation({"operation": name}) for name in asked.get("operation", ())]
-    for kind in (kind for kind in named if kind not in shapes.PRODUCTS):
-        raise ValueError(
-            f"a {kind.operation} is generated for its channels and its filter; give them, as in --shapes {kind.sample}"
-        )
+    for kind in (kind for kind in named if kind.made_for):
+        raise ValueError(f"{kind.noun()} is generated for {kind.made_for}; give them, as in --shapes {kind.sample}")
     others = {column: texts for column, texts in asked.items() if column != "operation"}
     kinds = named or [
         kind

@@ -151,7 +151,7 @@ def _attention_key(problem: AttentionProblem) -> str:
     words += [f"page={page}"] if "page_table" in tables else []
     words += (name for name in ("q_offsets", "kv_offsets") if name in tables)
     for name, x in {"q": problem.q, "k": problem.k, "v": problem.v, "out": problem.out}.items():
-        order = "bshd" if 0 < x.array.strides[2] < x.array.strides[0] else "bhsd"
+        order = "row" if name == "out" else "bshd" if 0 < x.array.strides[2] < x.array.strides[0] else "bhsd"
         layout = f"{order}{aligned}" if (aligned := alignment(x.array, 1)) else "strided"
         words.append(":".join([f"{name}={x.array.dtype.name}", layout, *_broadcast(x.array)]))
     if bias := problem.bias and problem.bias.array:

@@ -45,7 +45,7 @@ class Judge(ABC):
     def judge(self, outputs: View) -> Verdict:
         with np.errstate(all="ignore"):
             verdicts = [self._judge(name, how, outputs) for name, _, how in self.graph.outputs]
-        return Verdict(all(verdict.is_right for verdict in verdicts), max(verdict.error for verdict in verdicts))
+        return together(verdicts)
 
     @abstractmethod
     def _actual(self, name: str, outputs: View) -> tuple[DType, NDArray[Any]]:
@@ -115,6 +115,18 @@ class Judge(ABC):
         if all(x.array.dtype.width <= 16 for x in self.outputs.values()):
             return 2.0**-10
         return 2.0**-40 if self.is_f64 else 2.0**-16
+
+
+def closeness(actual: NDArray[Any], expected: NDArray[Any], size: NDArray[Any], tolerance: Any) -> Verdict:
+    """Whether each difference, relative to `size`, is within its `tolerance`. An infinity must be met exactly."""
+    with np.errstate(all="ignore"):
+        relative = np.where((actual := actual.astype(np.float64)) == expected, 0, np.abs(actual - expected) / size)
+    relative = np.nan_to_num(relative, nan=np.inf, posinf=np.inf)
+    return Verdict(bool((relative <= tolerance).all()), float(relative.max(initial=0)))
+
+
+def together(verdicts: Sequence[Verdict]) -> Verdict:
+    return Verdict(all(x.is_right for x in verdicts), max((x.error for x in verdicts), default=0.0))
 
 
 def product_error(precision: Precision, k: int) -> float:

@@ -14,19 +14,17 @@ from ..functions import posing
 from ..functions.recipes import Recipe
 from ..operators import selection
 from ..parts.epilogue.functions import REDUCTIONS
+from ..runtime.frameworks import Device
 from ..runtime.overlap import Argument
 
 PERIOD = 1_000_003
 """Random data repeats, as drawing it is slow. The period is a prime, so no stride lines up with it."""
 
 
-class PosedCall(ABC):
-    def __init__(self, recipe: Recipe, arguments: tuple[Any, ...], options: posing.Options) -> None:
-        """The arrays in `arguments` are placeholders."""
-        self.recipe, self.arguments, self.options = recipe, arguments, options
-        posed = posing.pose(recipe, arguments, options)
-        self.problem, self.device = posed.problem, posed.device
-        self.given = arguments + (None,) * (1 + max(x.slot for x in (*self.read, *self.written)) - len(arguments))
+class Call(ABC):
+    problem: Any
+    device: Device
+    given: tuple[Any, ...]
 
     @property
     @abstractmethod
@@ -50,10 +48,7 @@ class PosedCall(ABC):
         return selection.best(self.problem, self.device)
 
     def contents(self, argument: Argument, count: int) -> NDArray[Any]:
-        problem, element = self.problem, argument.array.dtype
-        for name, _, reduction in problem.graph.outputs:
-            if problem.outputs[name].slot == argument.slot and reduction and problem.merges:
-                return np.full(count, REDUCTIONS[reduction].identity, element.numpy)
+        element = argument.array.dtype
         if any(x.slot == argument.slot for x in self.written):
             return np.full(count * element.itemsize, 0xFF, np.uint8).view(element.numpy)  # NaN, if it has one
         return np.resize(self._drawn(argument, min(count, PERIOD)), count)
@@ -75,3 +70,21 @@ class PosedCall(ABC):
         else:
             values = random.integers(0, 256, count) - 128 * (element.kind == "signed")
         return values.astype(element.numpy)
+
+
+class PosedCall(Call):
+    """Of a function that has a recipe."""
+
+    def __init__(self, recipe: Recipe, arguments: tuple[Any, ...], options: posing.Options) -> None:
+        """The arrays in `arguments` are placeholders."""
+        self.recipe, self.arguments, self.options = recipe, arguments, options
+        posed = posing.pose(recipe, arguments, options)
+        self.problem, self.device = posed.problem, posed.device
+        self.given = arguments + (None,) * (1 + max(x.slot for x in (*self.read, *self.written)) - len(arguments))
+
+    def contents(self, argument: Argument, count: int) -> NDArray[Any]:
+        problem, element = self.problem, argument.array.dtype
+        for name, _, reduction in problem.graph.outputs:
+            if problem.outputs[name].slot == argument.slot and reduction and problem.merges:
+                return np.full(count, REDUCTIONS[reduction].identity, element.numpy)
+        return super().contents(argument, count)

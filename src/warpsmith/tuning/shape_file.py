@@ -19,7 +19,7 @@ _MAX_FAULTS = 10
 class ShapeFile(NamedTuple):
     shapes: list[Shape]
     ignored: list[str]
-    """The headings that are not columns of the products, or the convolutions, whose sizes it has."""
+    """The headings that are not columns of the operations whose sizes it has."""
 
 
 def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
@@ -77,7 +77,7 @@ def _is_header(row: list[str], defaults: Iterable[str]) -> bool:
 
 def _known(given: list[str]) -> list[str]:
     """So a table of products may have a `d` or an `h` of its own."""
-    present = (x for x in (shapes.PRODUCTS, shapes.CONVOLUTIONS) if any({*given} >= {*kind.sizes()} for kind in x))
+    present = (x for x in shapes.FAMILIES if any({*given} >= {*kind.sizes()} for kind in x))
     return ["operation", *dict.fromkeys(name for kinds in present for kind in kinds for name in kind.column_names())]
 
 

@@ -50,6 +50,8 @@ class Described(NamedTuple):
     """How it is quantised, if it is, or what a table holds."""
     order: tuple[int, ...] = ()
     """Its modes, slowest first, if a plan may rely on their following one another in memory."""
+    is_strided: bool = False
+    """Whether kernels take it with any strides, so that a plan need not rely on one that happens to be 1."""
 
 
 class Signature(NamedTuple):
@@ -69,6 +71,10 @@ class Signature(NamedTuple):
     """Of the sizes that cannot be just anything from 1 to below 2^31."""
     extents: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
     """The sizes, with any that are fixed or follow from them."""
+    ranges: Mapping[int, tuple[float, float]] = MappingProxyType({})
+    """By slot, the least and the greatest value of each number that cannot be just anything."""
+    constants: Mapping[int, int] = MappingProxyType({})
+    """By slot, the numbers that are part of the function."""
 
 
 class Workload(Protocol):
@@ -105,7 +111,7 @@ class Workload(Protocol):
         """Its problem on other arrays, which are given by slot."""
 
     def resized(self, m: int) -> Iterator["Workload"]:
-        """The forms that the same call may take with `m` rows, or images."""
+        """The forms that the same call may take with `m` rows, images or queries."""
 
     def contents(self, argument: Argument, count: int) -> NDArray[Any]:
         """`count` elements for an argument's memory: random for one that is read, and else what it starts as."""

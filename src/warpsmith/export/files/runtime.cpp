@@ -90,6 +90,11 @@ Status check_size(const char* name, i64 size, int least, i64 limit) {
   return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be from %d to below %s", name, size, least, end.c_str());
 }
 
+Status check_number(const char* name, double number, double least, double most) {
+  if (number >= least && number <= most) return SUCCESS;
+  return fail(WS_INVALID_ARGUMENT, "`%s` is %g, and must be from %.8g to %.8g", name, number, least, most);
+}
+
 Status check_whole_bytes(const char* name, i64 size, int per_byte) {
   if (size % per_byte == 0) return SUCCESS;
   return fail(WS_INVALID_ARGUMENT, "`%s` is %lld, and must be a multiple of the %d elements in a byte", name, size, per_byte);

@@ -75,6 +75,7 @@ struct Array {
 };
 
 Status check_size(const char* name, i64 size, int least, i64 limit);
+Status check_number(const char* name, double number, double least, double most);
 Status check_whole_bytes(const char* name, i64 size, int per_byte);
 // It also sets the stride of each axis of extent 1 to 0, as that may be anything.
 Status check_arrays(const Array* arrays, size_t count, const Call& call);

@@ -19,7 +19,7 @@ namespace {
 struct Axis {
   std::string_view name;
   int64_t *size, *stride;  // a table has no stride, and must be contiguous
-  bool is_batch() const { return name == "batch"; }
+  bool is_batch() const { return stride && name == "batch"; }
 };
 
 [[maybe_unused]] bool has_channels_last(const at::Tensor& image) {

@@ -6,17 +6,19 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from .attention import Attention
 from .base import DEFAULT_OPERATION, Shape
 from .convolutions import Conv1d, Conv2d, Conv3d
 from .grouped import GatedGroupedMatmul, GroupedMatmul, MixedGroupedMatmul
 from .products import GatedMatmul, Matmul, MixedMatmul
 from .runner import Runner
 
-__all__ = ["COLUMNS", "CONVOLUTIONS", "OPERATIONS", "PRODUCTS", "Runner", "Shape", "operation", "parse", "values"]
+__all__ = ["COLUMNS", "FAMILIES", "OPERATIONS", "PRODUCTS", "Runner", "Shape", "operation", "parse", "values"]
 
 PRODUCTS = Matmul, GatedMatmul, MixedMatmul, Runner, GroupedMatmul, MixedGroupedMatmul, GatedGroupedMatmul
-CONVOLUTIONS = Conv2d, Conv1d, Conv3d
-OPERATIONS: dict[str, type[Shape]] = {kind.operation: kind for kind in (*PRODUCTS, *CONVOLUTIONS)}
+FAMILIES: tuple[tuple[type[Shape], ...], ...] = PRODUCTS, (Conv2d, Conv1d, Conv3d), (Attention,)
+"""The operations of each have much the same columns."""
+OPERATIONS = {kind.operation: kind for kinds in FAMILIES for kind in kinds}
 COLUMNS = ("operation", *dict.fromkeys(name for kind in OPERATIONS.values() for name in kind.column_names()))
 
 
@@ -37,9 +39,7 @@ def values(cells: Mapping[str, str]) -> dict[str, Any]:
     for name in (name for name in COLUMNS[1:] if name in cells):
         if name not in own:
             other = next(x.operation for x in OPERATIONS.values() if name in x.column_names())
-            raise ValueError(
-                f"a {kind.operation} has no `{name}`; leave it out, or name an `operation` such as {other}"
-            )
+            raise ValueError(f"{kind.noun()} has no `{name}`; leave it out, or name an `operation` such as {other}")
         try:
             parsed[name] = own[name](cells[name])
         except ValueError as error:
@@ -51,5 +51,5 @@ def parse(cells: Mapping[str, str]) -> Shape:
     """From the text of the cells that are not empty, by column."""
     kind, parsed = operation(cells), values(cells)
     if missing := [size for size in kind.sizes() if size not in parsed]:
-        raise ValueError(f"`{missing[0]}` is missing; a {kind.operation} needs {', '.join(kind.sizes())}")
+        raise ValueError(f"`{missing[0]}` is missing; {kind.noun()} needs {', '.join(kind.sizes())}")
     return kind(**parsed)

@@ -31,9 +31,15 @@ class Shape:
     """Whether to name it is to ask for all that it `offers`."""
     usual: ClassVar[Mapping[str, tuple[str | None, ...]]]
     """Of the values in `offers`, those that are exported unless others are asked for."""
+    made_for: ClassVar[str] = ""
+    """The sizes that are fixed in an exported function, in words, if any are."""
     sample: ClassVar[str] = "4096x4096x4096"
     """Its sizes, as a command line might have them."""
     name: str = column(str, "")
+
+    @classmethod
+    def noun(cls) -> str:
+        return f"{'an' if cls.operation[0] in 'aeiou' else 'a'} {cls.operation}"
 
     @classmethod
     def column_names(cls) -> list[str]:

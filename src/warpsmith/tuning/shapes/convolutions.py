@@ -56,6 +56,7 @@ class Conv3d(Shape):
     """C channels of D x H x W become K. A gradient has the sizes of its forward convolution."""
 
     operation, exported_as, takes_epilogue = "conv3d", "conv3d", True
+    made_for = "its channels and its filter"
     rank: ClassVar[int] = 3
     sample = "2x16x28x28x64x128x3x3x3"
     n: int = column(columns.size)

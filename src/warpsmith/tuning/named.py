@@ -1,0 +1,40 @@
+"""What the workloads of attention and the fusions share: a call is its arrays, by name, and its options."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
+
+from ..functions.placeholders import Placeholder
+from .posed import Call
+from .resizing import resized
+
+
+class NamedCall(Call):
+    def __init__(self, arrays: Mapping[str, Placeholder], options: Any) -> None:
+        """`arrays` has those that the caller gave, and so no result that the call makes."""
+        self.arrays, self.options = arrays, options
+        self._pose()
+
+    def resized(self, m: int) -> Iterator[Self]:
+        """New arrays, and the start of the example's."""
+        size, axes = self._growing()
+
+        def form(is_new: bool) -> Iterator[tuple[str, Placeholder]]:
+            for name, x in self.arrays.items():
+                for axis in (axis for axis in axes.get(name, ()) if -axis <= len(x.array.shape)):
+                    if (extent := x.array.shape[axis]) > 1 or size == 1:  # or else it is broadcast
+                        x = resized(x, axis % len(x.array.shape), extent + m - size, is_new)
+                yield name, x
+
+        forms = dict.fromkeys(tuple(form(is_new)) for is_new in (True, False)[: 1 + (m < size)])
+        return (type(self)(dict(arrays), self.options) for arrays in forms)
+
+    @abstractmethod
+    def _pose(self) -> None:
+        """Sets `problem`, `device` and `given`."""
+
+    @abstractmethod
+    def _growing(self) -> tuple[int, Mapping[str, tuple[int, ...]]]:
+        """The size that `m` replaces, and the axes of each array that grow with it, as negative numbers."""
