@@ -1,18 +1,20 @@
 """What a convolution refuses, before it launches anything."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
 from tests.convolutions import stored
-from tests.quantized import e4m3, quantized
+from tests.quantized import e4m3, e8m0, quantized
 from tests.support import f16, f32, integers
 
 X, W, Y = (stored(integers(*shape)) for shape in ((2, 8, 5, 6), (16, 8, 3, 3), (2, 16, 3, 4)))
 ROWS, TABLE = integers(60, 8), np.arange(60).reshape(2, 5, 6)
 SCALED = quantized(integers(16, 128, dtype=f32), "int4_g128")
+BYTES = np.moveaxis(X, 1, -1).view(np.uint8)
 SIZES = "`input` is (2, 8, 5, 6) and `weight` is (16, 8, 3, 3)"
 
 
@@ -30,6 +32,10 @@ def dgrad(size=X.shape, gradient=Y, **options):
 
 def wgrad(size=W.shape, input=X, **options):
     return lambda: ws.conv_wgrad(input, size, Y, **options)
+
+
+def mxfp8(*shape):
+    return quantized(np.zeros(shape, f32), "mxfp8")
 
 
 def repeated(*shape):
@@ -87,8 +93,13 @@ VALUES = {
     "`precision` is 'tf32', and for bf16 it must be left out": forward(precision="tf32"),
     "`max_sms` must be a positive int": forward(max_sms=0),
     "(0, 8, 5, 6) by (16, 8, 3, 3) is empty; there is nothing to reduce": forward(X[:0], epilogue=lambda y: y.sum()),
-    "`out` is a reduction that keeps an axis": wgrad(epilogue=lambda w: w.sum((2, 3))),
-    "It may keep the channels and the batch": dgrad(gradient=Y[..., :2, :2], stride=2, epilogue=lambda x: x.sum(1)),
+    "`out` is (2, 16, 3, 4), and must be (2, 3, 4, 16). A quantised result": forward(out=mxfp8(2, 16, 3, 4)),
+    "`out` is quantised, so it must not be reduced": forward(out_dtype="mxfp8", epilogue=lambda y: y.sum(0)),
+    "must not be reduced, permuted": forward(out_dtype="mxfp8", epilogue=lambda y: y.permute(0, 2, 3, 1)),
+    "(2, 3, 4, 15), and `out_dtype` has two elements to a byte": forward(weight=W[:15], out_dtype="nvfp4"),
+    "'fp8_row', whose scales need more than a tile": forward(out_dtype="fp8_row"),
+    "each element would have a scale of its own": wgrad((16, 1, 3, 3), groups=8, out_dtype="mxfp8"),
+    "`out.scale` overlaps `input`": forward(out=replace(mxfp8(2, 3, 4, 16), scale=BYTES[:, :3, :4, :1].view(e8m0))),
     "indexed by (2, 5, 6) along axis 1. In a convolution only an image": forward(ws.Indexed(ROWS, TABLE, 1)),
     "indexed by (5, 6) along axis 0": forward(ws.Indexed(ROWS, TABLE[0], 0)),
     "`input_bias` is (60, 8), indexed by": forward(input_bias=ws.Indexed(ROWS, TABLE, 0)),
@@ -108,9 +119,8 @@ TYPES = {
     "`input` is bf16 and `weight` is f16, and they must be both": forward(weight=W.astype(f16)),
     "`input` is e4m3 and `weight` is e4m3": forward(X.astype(e4m3), W.astype(e4m3)),
     "`weight` is a ScaledOperand, and a convolution takes plain arrays; use `ws.dequantize`": forward(weight=SCALED),
-    "`out` is a ScaledOperand, and a convolution takes plain arrays; use `ws.quantize`": forward(out=SCALED),
+    "`c` is a ScaledOperand, and a convolution takes plain arrays": forward(c=SCALED),
     "`input` is a list, and a convolution takes plain arrays; stack it": forward(list(X)),
-    "`out_dtype` is 'mxfp8', and a convolution gives a plain array": forward(out_dtype="mxfp8"),
     "`out` must be bf16 or f32": forward(out=Y.astype(f16)),
     "`input` is i8, and only floats take": forward(X.astype(np.int8), W.astype(np.int8), input_activation="relu"),
     "`input_bias` is i8, and must be bf16, f16, f32 or f64": forward(input_bias=integers(8, dtype=np.int8)),

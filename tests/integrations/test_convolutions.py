@@ -223,6 +223,18 @@ def test_a_compiled_call_gathers_and_scatters(device):
     assert torch.equal(out[index], y.mT) and y.mT.is_contiguous()
 
 
+def test_a_quantised_result_is_traced_with_its_channels_last(device):
+    def quantized(x, w):
+        return ws.dequantize(ws.conv2d(x, w, padding=1, out_dtype="mxfp4"))
+
+    w, counter = image(device, *W, wants=False), CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(quantized, fullgraph=True, dynamic=True, backend=counter)
+    for x in (image(device, *X, wants=False), image(device, 3, 16, 4, 7, wants=False)):
+        exact = ws.conv2d(x, w, padding=1, out_dtype="f32").movedim(1, -1)
+        assert torch.equal(compiled(x, w), ws.dequantize(ws.quantize(exact, "mxfp4")))
+    assert counter.frame_count == 1
+
+
 def test_the_operator_alone_repeats_a_convolution_that_was_not_kept():
     def convolve(w, dy):
         return ws.conv_dgrad(X, w, dy, padding=1, activation="silu")

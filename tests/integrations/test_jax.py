@@ -233,6 +233,14 @@ def test_vmap_is_one_convolution(images):
     assert "scan" not in str(jax.make_jaxpr(layer)(*arrays))
 
 
+@slow
+def test_vmap_of_a_quantised_convolution():
+    x, w = CASE.operands("fprop")
+    q = jax.vmap(lambda x: ws.conv2d(x, w, padding=1, out_dtype="mxfp4"))(x)
+    wanted = quantized.quantized(np.moveaxis(CASE.expected("fprop", x, w), 1, -1).astype(f32), "mxfp4")
+    check(ws.dequantize(q), values(wanted))
+
+
 def test_vmap_of_a_convolutions_gradients():
     (dy, w), x = CASE.operands("dgrad"), CASE.operands("wgrad")[0]
     check(jax.vmap(lambda dy: ws.conv_dgrad(x.shape[1:], w, dy, padding=1))(dy), CASE.expected("dgrad", dy, w))

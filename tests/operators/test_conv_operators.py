@@ -9,6 +9,7 @@ import torch
 
 import warpsmith as ops
 from tests.convolutions import DIRECTIONS, Case, stored
+from tests.quantized import quantized
 from tests.support import assert_exact, bf16, f16, f32, integers
 from warpsmith.operators import selection
 from warpsmith.runtime import nvrtc
@@ -187,6 +188,9 @@ def test_arguments_that_do_not_fit_are_refused(changes, error, message):
         changed(**changes)
 
 
+QUANTIZED = quantized(np.zeros((2, 3, 4, 24), f32), "mxfp8")
+
+
 def scaled(array):
     scales = np.ones((*array.shape[:-1], 1), f32)
     return ops.ScaledOperand(array.astype(np.int8), scales, (1, array.shape[-1]), ops.ScaleSwizzleMode.SwizzleNone)
@@ -202,7 +206,7 @@ def scaled(array):
         ({"performance": ops.GemmControls("tf32")}, "`precision` is 'tf32'"),
         ({"input_scale": np.ones(16, np.int8)}, "`input_scale` is i8"),
         ({"B": scaled(W)}, "`B` is a ScaledOperand"),
-        ({"epilogue": ops.EpilogueArguments("accum", D=scaled(Y))}, "`D` is a ScaledOperand"),
+        ({"epilogue": ops.EpilogueArguments("accum", D=QUANTIZED)}, "pass one ScaledOperand as both"),
         ({"out": np.broadcast_to(Y[:1], Y.shape)}, "some of its elements share memory"),
     ],
 )

@@ -9,7 +9,7 @@ import warpsmith as ws
 from tests.convolutions import Case
 from tests.random_problems.frames import stored
 from tests.random_problems.operands import Operands, gathered, with_strays
-from tests.random_problems.results import ACTIVATIONS, Results
+from tests.random_problems.results import ACTIVATIONS, FORMATS, Results
 from tests.support import f32
 
 _FAMILIES = [*["16 bits"] * 7, "f32", "f32", "f64", "integers", "integers"]
@@ -130,8 +130,12 @@ def _after_prologue(draw, frames, image, keywords):
 
 class _ImageResults(Results):
     def __init__(self, operands, direction, case):
-        super().__init__(operands, may_quantize=False, scatters=0.12 * (direction != "wgrad"))
-        self.kept, self.reduces = (0,) if direction == "wgrad" else (0, 1), self.reduces and case.batch > 0
+        super().__init__(operands, scatters=0.12 * (direction != "wgrad"))
+        self.reduces, channels = self.reduces and case.batch > 0, case.result_shape(direction)[1]
+        if self.kind in FORMATS and channels == 1 < case.groups and direction == "wgrad":
+            self.kind = "e4m3"
+        elif self.kind in ("nvfp4", "mxfp4", "int4_g128") and channels % 2:
+            self.kind = "mxfp8"
 
     def term(self, name, shape, may_wrap=True):
         if name != "c" or not self.is_scattered:
@@ -144,8 +148,8 @@ class _ImageResults(Results):
         known = self.draw.integers(shape[1], self._element(name))
         return known.astype(float).reshape(-1, *[1] * (len(shape) - 2)), self.frames.input(name, known)
 
-    def _may_keep(self, axis):
-        return axis in self.kept
+    def _quantized(self, x):
+        return super()._quantized(np.moveaxis(x, 1, -1))
 
     def _scattered(self, bounds, written):
         batch, channels, *spatial = written.shape

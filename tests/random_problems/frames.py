@@ -123,6 +123,12 @@ class Frames:
 class ImageFrames(Frames):
     """Most images and filters have their channels last, and many are packed."""
 
+    def quantized_output(self, name, q, written):
+        """Its channels are its last axis."""
+        matrices = Frames(self.draw, self.device)
+        matrices.checks = self.checks
+        return matrices.quantized_output(name, q, written)
+
     def _layout(self, form, rank, in_rows):
         spacing, order = super()._layout(form, rank, in_rows)
         if rank > 2 and (self.draw.is_tidy or form.random() < 0.75):

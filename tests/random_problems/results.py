@@ -12,7 +12,7 @@ from tests.random_problems.operands import gathered, with_strays
 from tests.support import f32
 from warpsmith.dtypes import dtype
 
-_FORMATS = ["nvfp4", "mxfp4", "mxfp6", "mxfp6_e2m3", "mxfp8", "mxfp8_e5m2", "fp8_1x128", "int4_g128"]
+FORMATS = ["nvfp4", "mxfp4", "mxfp6", "mxfp6_e2m3", "mxfp8", "mxfp8_e5m2", "fp8_1x128", "int4_g128"]
 
 
 def _sigmoid(x):
@@ -54,7 +54,7 @@ class Results:
         self.is_scattered = self.draw.chance("scattered", scatters)
         kinds = operands.results
         if operands.family != "f64" and self.draw.chance("narrow", 0.25):
-            kinds = ["e4m3", "e5m2", *_FORMATS * (may_quantize and not self.is_scattered)]
+            kinds = ["e4m3", "e5m2", *FORMATS * (may_quantize and not self.is_scattered)]
         self.kind = self.draw.pick("result", kinds)
         self.reduces = self.draw.chance("reduces", 0.25)
         self.groups, self.owners, self.written = 0, None, np.True_
@@ -80,7 +80,7 @@ class Results:
             beta = 1
             if draw.chance("beta", 0.5):
                 beta, keywords["beta"] = self._factor("beta", x.shape, [-1.0, 0.0, 0.5, 2.0])
-            if self.kind not in _FORMATS and not self.is_scattered and draw.chance("in place", 0.4):
+            if self.kind not in FORMATS and not self.is_scattered and draw.chance("in place", 0.4):
                 c = (initial := draw.integers(x.shape, dtype(self.kind).numpy)).astype(float)
             else:
                 c, keywords["c"] = self.term("c", x.shape)
@@ -116,7 +116,7 @@ class Results:
 
     def activated(self, x):
         """An activation's name, its values, and the error that they may have, which is None if they are exact."""
-        must_be_exact = self.reduces or self.kind in _FORMATS
+        must_be_exact = self.reduces or self.kind in FORMATS
         name = self.draw.pick("activation", ["relu"] if must_be_exact else [*ACTIVATIONS, "relu"])
         function, error = ACTIVATIONS[name]
         return name, function(x), error * np.maximum(abs(x), 1) if error else None
@@ -150,7 +150,7 @@ class Results:
 
     def first(self, x, slack=None, initial=None):
         """The `out` that must come to hold `x`."""
-        if self.kind in _FORMATS:
+        if self.kind in FORMATS:
             return self._quantized(x)
         element, written = dtype(self.kind).numpy, np.broadcast_to(self.written, x.shape)
         bounds = [stored(x, element)] if slack is None else [stored(x + sign * slack, element) for sign in (-1, 1)]
@@ -210,14 +210,11 @@ class Results:
             written["scale"] = quantized.swizzled(written["scale"])
         return self.frames.quantized_output("out", q, written)
 
-    def _may_keep(self, axis):
-        return True
-
     def _reduction(self, name, x):
         """What an epilogue calls, and its output. A sum may round as it goes."""
         form = self.draw.of_form(name)
         function, keepdims = form.choice(list(_REDUCTIONS)), form.random() < 0.3
-        axis = tuple(i for i in range(x.ndim) if form.random() < 0.5 or not self._may_keep(i)) or None
+        axis = tuple(i for i in range(x.ndim) if form.random() < 0.5) or None
         self.draw.notes[f"{name} is"] = f"{function} over {axis}"
         over = {"axis": axis, "keepdims": keepdims, "where": self.written}
         known = _REDUCTIONS[function](x, **over)

@@ -47,6 +47,7 @@ def test_keys_tell_apart_all_that_can_change_the_choice():
     changes = [{}, {"stride": 2}, {"padding": 1}, {"padding": (0, 1)}, {"dilation": 2}, {"max_sms": 2}]
     changes += {"out_dtype": f32}, {"activation": "relu"}, {"input_activation": "relu"}, {"c": Y}, {"c": Y[:1]}
     changes += {"input_scale": empty(16)}, {"input_bias": empty(16)}, {"out": empty(*Y.shape, layout="first")}
+    changes += {"out_dtype": "mxfp8"}, {"out_dtype": "fp8_1x128"}
     images = [X[:1], X[..., :5], empty(2, 32, 6, 6)[:, :16], X[..., ::-1], empty(*X.shape, layout="first")]
     images.append(ws.Indexed(empty(9, 16), np.zeros((2, 6, 6), np.int32), 0))
     keys = [key(ws.conv2d, X, W, **options) for options in changes] + [key(ws.conv2d, x, W) for x in images]
@@ -123,6 +124,7 @@ CALLS = {
         (ws.conv2d, X, W, empty(8)),
         {"input_scale": empty(16), "input_activation": "gelu", "epilogue": lambda x: (x, x.sum((0, 2, 3)))},
     ),
+    "quantised": lambda: ((ws.conv2d, X, W), {"out": ws.quantize(np.zeros((2, 4, 4, 8), f32), "nvfp4")}),
     "sparse": lambda: (
         (ws.conv2d, rows_of(9, 16, 2, 6, 6), W),
         {"out": rows_of(40, 8, 2, 4, 4), "c": Y[:1], "beta": 2},

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..operators import selection
 from ..operators.encodings import Encoding
-from ..operators.problem import GemmProblem
 from ..operators.scaled import ScaledOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
@@ -83,7 +82,7 @@ def fresh_slots(posed: Posed, first_output: int) -> set[int]:
 
 
 def _out_encodings(posed: Posed) -> list[Encoding]:
-    return list(posed.problem.out_encodings.values()) if isinstance(posed.problem, GemmProblem) else []
+    return list(posed.problem.out_encodings.values())
 
 
 def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:

@@ -48,6 +48,7 @@ def _forward(rank: int) -> Callable[..., Any]:
 
         out, out_dtype, c, alpha, beta, activation, epilogue, precision, max_sms: as in `matmul`. The result is
             `epilogue(activation(alpha * convolution + beta * c + bias))`, and arrays broadcast to it as in NumPy.
+            A result in a format with scales has its channels as its last axis: (N, {axes}, K).
         input_scale, input_bias, input_activation: the filter sees `input_activation(input * input_scale + input_bias)`,
             rounded to the input's type, and padding that is still zero. The first two are (C,).
         """

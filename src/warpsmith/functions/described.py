@@ -81,14 +81,15 @@ class Described:
             full = shape if frames[node].back is None else frames[node].shape
             kept, returned = reduced_shapes(full, *recipe.axes[slot - first_output]) if reduction else (full, full)
             if given[slot] is None and slot == first_output and isinstance(kind, Format):
-                array, encodings[name] = describe_fresh(kind, full or (1,), name, self.free_slot)
+                array, encodings[name] = describe_fresh(kind, self._blocked(full), name, self.free_slot)
                 self.allocators[slot] = blueprint(kind, array.shape, like).allocator(like)
             elif given[slot] is None:
                 own = f32 if reduction and element is not f64 else element
                 held_as = u8 if own in FP8 and not has_type(like, own) else own
                 strides, self.allocators[slot] = self._fresh(kept, returned, held_as, not reduction and full == shape)
                 array = Array(0, own, kept, strides)
-            elif recipe.merges:  # as in the operator API, the destination's own shape says what is reduced
+            elif recipe.merges or (recipe.geometry and arguments[slot].label in encodings):
+                # As in the operator API, its own shape says what is reduced, and the problem checks that.
                 array = arguments[slot].array
             elif arguments[slot].array.shape == returned:
                 array = views.viewed(name, arguments[slot].array, (("reshape", kept),))
@@ -96,6 +97,10 @@ class Described:
                 raise ValueError(f"`{name}` is {arguments[slot].array.shape}, and must be {returned}")
             outputs[name] = Argument(name, slot, array)
         return outputs
+
+    def _blocked(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """That of a new quantised result, whose blocks run along its last axis."""
+        return shape or (1,)
 
     def _fresh(
         self, kept: tuple[int, ...], returned: tuple[int, ...], element: DType, is_whole: bool

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from ..dtypes import DType
-from ..formats import FORMATS
 from ..operators import views
 from ..operators.controls import GemmControls
 from ..operators.conv_problem import ConvProblem, offer_of
+from ..operators.geometry import with_channels_last
 from ..operators.problem import shapes_of
 from ..operators.scaled import ScaledOperand
 from ..operators.tables import check_table_type
@@ -27,10 +27,6 @@ class Images(Described):
     def problem(self, out_dtype: Any, controls: GemmControls) -> ConvProblem:
         recipe, geometry, (a, b) = self.recipe, self.recipe.geometry, (self.arguments[0], self.arguments[1])
         assert geometry
-        if isinstance(out_dtype, str) and out_dtype in FORMATS:
-            raise TypeError(
-                f"`out_dtype` is {out_dtype!r}, and a convolution gives a plain array; use `ws.quantize` on it"
-            )
         shapes = geometry.shapes((a.label, a.array.shape), (b.label, b.array.shape))
         shape, self.rank = shapes.given_result(geometry.direction), len(shapes.windows)
         bias, channels = shapes_of(self.inputs).get("bias"), shape[-1 - self.rank]
@@ -42,12 +38,12 @@ class Images(Described):
         frames = views.frames(recipe.graph, shape, shapes_of(self.inputs), advice)
         outputs = self.outputs(shape, frames, offer_of(a, b), out_dtype)
         operands = geometry.direction, shapes, (a, b), prologue if factors or prologue.activation else None
-        return ConvProblem.pose(*operands, recipe.graph, self.inputs, outputs, recipe.merges, controls, self.picked)
+        epilogue = recipe.graph, self.inputs, outputs, recipe.merges
+        return ConvProblem.pose(*operands, *epilogue, controls, self.picked, self.encodings)
 
     def _argument(self, label: str, slot: int, x: Any) -> Argument:
-        if type(x) in (ScaledOperand, list):
-            scaled = "use `ws.dequantize`, or give int8's scales as `alpha`"
-            way_out = "stack it" if type(x) is list else "use `ws.quantize`" if slot >= self.first_output else scaled
+        if type(x) is list or (type(x) is ScaledOperand and slot < self.first_output):
+            way_out = "stack it" if type(x) is list else "use `ws.dequantize`, or give int8's scales as `alpha`"
             raise TypeError(f"`{label}` is a {type(x).__name__}, and a convolution takes plain arrays; {way_out}")
         return super()._argument(label, slot, x)
 
@@ -64,6 +60,9 @@ class Images(Described):
         return whole._replace(
             array=array._replace(shape=(pixels[0], array.shape[1], *pixels[1:]), strides=(0, 1, *[2] * (rank - 1)))
         )
+
+    def _blocked(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        return super()._blocked(with_channels_last(shape, self.rank))
 
     def _fresh(
         self, kept: tuple[int, ...], returned: tuple[int, ...], element: DType, is_whole: bool

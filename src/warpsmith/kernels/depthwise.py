@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 
-from ..dtypes import DType
+from ..dtypes import DType, f32
 from ..lang import (
     Divisor,
     Tensor,
@@ -22,7 +22,7 @@ from ..lang import (
     variable,
     wait_for_previous_kernel,
 )
-from ..parts import Unfolded
+from ..parts import Quantized, Unfolded
 from ..parts.epilogue import Graph
 from ..parts.epilogue.part import evaluate
 from ..parts.stencil import THREADS, Grid, Link, Patch, Runs, Stencil
@@ -39,7 +39,7 @@ def depthwise(
     source: Unfolded,
     weights: Unfolded,
     inputs: Mapping[str, Unfolded | Value],
-    outputs: Mapping[str, Unfolded],
+    outputs: Mapping[str, Unfolded | Quantized],
 ) -> None:
     """The forward convolution or its data gradient, which differ only in their stencils."""
     grid, vector = Grid(stencil, source), stencil.vector
@@ -53,7 +53,7 @@ def depthwise(
         for name, x in arrays.items()
         if set(x.rule.axes) <= set("cg")
     }
-    types = {name: x.dtype for name, x in outputs.items()}
+    types = {name: f32 if isinstance(x, Quantized) else x.dtype for name, x in outputs.items()}
 
     for patch in grid.patches():
         sums = [registers(stencil.accumulator, vector, fill=0) for _ in range(stencil.pixels)]
@@ -61,12 +61,12 @@ def depthwise(
             for link in links:
                 sums[link.pixel] += values * taps[link.tap]
         read = {name: patch.runs(x) for name, x in arrays.items() if name not in by_channel}
-        written = [patch.runs(outputs[output.name]) for output in graph.outputs]
+        stores = [patch.storer(outputs[output.name]) for output in graph.outputs]
         loaded = [{name: x.load(pixel) for name, x in read.items()} for pixel in range(stencil.pixels)]
         for pixel, (total, own) in enumerate(zip(sums, loaded, strict=True)):
             results = evaluate(graph, [total.get()], {**inputs, **by_channel, **own}, working, types)  # type: ignore[dict-item]
-            for result, runs in zip(results, written, strict=True):
-                runs.store(pixel, result)
+            for result, store in zip(results, stores, strict=True):
+                store(pixel, result)
 
 
 def depthwise_wgrad(stencil: Stencil, source: Unfolded, gradient: Unfolded, planes: Tensor) -> None:

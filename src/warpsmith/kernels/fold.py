@@ -21,11 +21,12 @@ from ..lang import (
     when,
     where,
 )
-from ..layout import size
+from ..parts import Unfolded
 from ..parts.epilogue.functions import REDUCTIONS, Reduction
 from ..parts.epilogue.part import ready_for
 
 THINNED = 64
+Matrix = Tensor | Unfolded
 
 
 def block_shape(results: int, terms: int) -> tuple[int, int]:
@@ -47,16 +48,16 @@ def clear(reduction: str, partials: Tensor) -> None:
     partials.store(index, constant(REDUCTIONS[reduction].identity, partials.dtype), where=index < partials.shape[0])
 
 
-def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Tensor, result: Tensor) -> None:
+def fold(reduction: str, block: tuple[int, int], merges: bool, partials: Matrix, result: Matrix) -> None:
     """result[i] = the reduction of partials[i, :], and with `merges`, of what result[i] held too."""
     how = REDUCTIONS[reduction]
-    launch(blocks=ceil_div(size(result.layout), block[0]), threads=prod(block))
+    launch(blocks=ceil_div(partials.shape[0], block[0]), threads=prod(block))
     with _reduced(how, block, partials, 0, 1) as (index, total):
         merged = how.combine(total, result[index].to(total.dtype)) if merges else total
         result[index] = ready_for(result.dtype, merged).to(result.dtype)
 
 
-def thin(reduction: str, block: tuple[int, int], partials: Tensor, fewer: Tensor) -> None:
+def thin(reduction: str, block: tuple[int, int], partials: Matrix, fewer: Tensor) -> None:
     """Folds each result's terms into `THINNED` of them."""
     launch(blocks=(ceil_div(partials.shape[0], block[0]), THINNED), threads=prod(block))
     with _reduced(REDUCTIONS[reduction], block, partials, block_index(1), THINNED) as (index, total):
@@ -64,10 +65,10 @@ def thin(reduction: str, block: tuple[int, int], partials: Tensor, fewer: Tensor
 
 
 def _reduced(
-    how: Reduction, block: tuple[int, int], partials: Tensor, turn: Value | int, turns: int
+    how: Reduction, block: tuple[int, int], partials: Matrix, turn: Value | int, turns: int
 ) -> AbstractContextManager[tuple[Value, Value]]:
     identity = constant(how.identity, partials.dtype)
-    return folded(block, partials.shape, identity, how.combine, lambda *at: partials[at], turn, turns)
+    return folded(block, partials.shape[:2], identity, how.combine, lambda *at: partials[at], turn, turns)
 
 
 @contextmanager

@@ -128,11 +128,15 @@ def shape_of(operand: Any) -> tuple[int, ...]:
 
 
 def bound_epilogue(
-    epilogue: EpilogueArguments, out_shape: tuple[int, ...], groups: int | None = None, advice: str = ADVICE
+    epilogue: EpilogueArguments,
+    out_shape: tuple[int, ...],
+    groups: int | None = None,
+    advice: str = ADVICE,
+    rank: int = 0,
 ) -> EpilogueArguments:
     if not hasattr(epilogue, "bound"):
         raise TypeError(f"`epilogue` must be an EpilogueArguments, not {type(epilogue).__name__}; wrap it in one")
-    return epilogue.bound(out_shape, groups, advice)
+    return epilogue.bound(out_shape, groups, advice, rank)
 
 
 def _mismatch(a: tuple[int, ...], b: tuple[int, ...], out: tuple[int, ...]) -> str:

@@ -21,7 +21,9 @@ from .limits import check_conv
 from .metadata import ConvOperandsMetadata, EpilogueMetadata
 from .operand import DenseTensor
 from .operator import MetadataFilter, Operator
-from .slots import conv_problem, conv_slots
+from .quantized_outputs import format_of
+from .scaled import ScaledOperand
+from .slots import conv_problem, conv_slots, slot_values
 from .status import Status
 from .targets import TargetSm
 
@@ -75,19 +77,21 @@ class BuiltinConv(BuiltinOperator[ConvProblem]):
         tensors = [x and x.key for x in (args.A, args.B, args.out, args.input_scale, args.input_bias, epilogue)]
         others = args.input_activation, args.accumulator_type, args.performance, settings.get()
         key: Any = type(args), *geometry, *tensors, *others
-        return key, [x for _, x in conv_slots(args)]
+        return key, slot_values(conv_slots(args))
 
 
 def form_of(problem: ConvProblem, out: Argument | None) -> Form:
     """Raises TypeError or ValueError if no operator takes it."""
-    return Form.of_kinds(problem.kinds, out, None, problem.controls.precision)
+    return Form.of_kinds(problem.kinds, out, problem.out_format, problem.controls.precision)
 
 
 def _form_asked(args: ConvArguments) -> Form:
-    for name in ("A", "B", "out"):
-        if not isinstance(operand := getattr(args, name), DenseTensor):
-            raise TypeError(f"`{name}` is a {type(operand).__name__}, and a convolution takes only dense tensors")
-    return form_of(conv_problem(args), Argument("out", 2, args.out.tensor.array))
+    for name, kinds in (("A", DenseTensor), ("B", DenseTensor), ("out", DenseTensor | ScaledOperand)):
+        if not isinstance(operand := getattr(args, name), kinds):
+            raise TypeError(f"`{name}` is a {type(operand).__name__}, and a convolution takes a dense tensor there")
+    problem, out_format = conv_problem(args), format_of(args.out) if isinstance(args.out, ScaledOperand) else None
+    out = Argument("out", 2, args.out.tensor.array)
+    return Form.of_kinds(problem.kinds, out, out_format, problem.controls.precision)
 
 
 def _forms(args: object) -> Iterable[tuple[Form, Direction]]:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..parts.epilogue.functions import ACTIVATIONS
 from .arguments import RuntimeArguments, bound_epilogue, shape_of
-from .geometry import DIRECTIONS, Direction, Geometry, Shapes
+from .geometry import DIRECTIONS, Direction, Geometry, Shapes, with_channels_first
 from .operand import as_dense, as_operand
+from .scaled import ScaledOperand
 from .tensors import NumericLike, to_cutlass_type
 from .views import Shape
 
@@ -31,7 +32,8 @@ class ConvArguments(RuntimeArguments):
     | "wgrad"     | the output's gradient | the input  | the filter's gradient |
 
     The other keywords are those of `conv2d`, and the geometry is the forward convolution's in every direction. A
-    transposed convolution is a "dgrad". The `input_` keywords transform `A`, but in a "wgrad" `B`.
+    transposed convolution is a "dgrad". The `input_` keywords transform `A`, but in a "wgrad" `B`. `out` may be a
+    `ScaledOperand`, whose shape then has the channels last.
     """
 
     A: Any
@@ -62,18 +64,25 @@ class ConvArguments(RuntimeArguments):
         self._check_prologue(shapes := self.problem_size)
         if self.epilogue is not None:
             advice = f"A value for each channel is {(shapes.result(self.direction)[1], *[1] * len(shapes.windows))}"
-            self.epilogue = bound_epilogue(self.epilogue, shape_of(self.out), advice=advice)
+            self.epilogue = bound_epilogue(self.epilogue, self._shape("out"), advice=advice, rank=len(shapes.windows))
 
     @property
     def problem_size(self) -> Shapes:
         """The forward convolution's `input`, `filter` and `output`, with a batch axis; its `windows`; its `groups`."""
-        given = [shape_of(getattr(self, name)) for name in _ROLES[self.direction]]
+        given = [self._shape(name) for name in _ROLES[self.direction]]
         return _shapes(self.direction, (self.stride, self.padding, self.dilation, self.groups), *given)
 
     @property
     def factors(self) -> dict[str, Any]:
         """Those of `input_scale` and `input_bias` that are given."""
         return {name: x for name in ("input_scale", "input_bias") if (x := getattr(self, name)) is not None}
+
+    def _shape(self, name: str) -> Shape:
+        """With the channels before the spatial axes, whose number a dense operand shows."""
+        shape = shape_of(operand := getattr(self, name))
+        if name != "out" or not isinstance(operand, ScaledOperand):
+            return shape
+        return with_channels_first(shape, len(shape if self.direction == "wgrad" else shape_of(self.B)) - 2)
 
     def _check_prologue(self, shapes: Shapes) -> None:
         if self.input_activation is not None:

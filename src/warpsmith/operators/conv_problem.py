@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from math import prod
 
+from ..formats import Format
 from ..parts import Prologue
 from ..parts.epilogue import Graph
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
 from . import views
 from .controls import GemmControls
-from .geometry import Direction, Shapes, Window
-from .matrices import broadcast
+from .encodings import Encoding
+from .geometry import Direction, Shapes, Window, with_channels_last
+from .matrices import batched, broadcast
 from .offers import OFFERS, Kind, Offer
 from .problem import Remembering, shapes_of
 from .tables import Size
@@ -46,6 +48,9 @@ class ConvProblem(Remembering):
     controls: GemmControls
     indices: Mapping[str, Argument]
     """By label, an (N, *spatial) table for each image that is gathered or scattered. Its array is (rows, C)."""
+    out_encodings: Mapping[str, Encoding]
+    """By name, for the one output that may be quantised. Its array is then its bytes, as a matrix of
+    (W, channels, the other axes), or of (rows, channels, 1) if it is scattered."""
 
     @classmethod
     def pose(
@@ -60,9 +65,10 @@ class ConvProblem(Remembering):
         merges: bool,
         controls: GemmControls,
         indices: Mapping[str, tuple[Argument, Array]],
+        encodings: Mapping[str, Encoding],
     ) -> ConvProblem:
         """From arrays as the caller has them. One among the `indices` comes with the shape of what is picked, and its
-        entry has its table and the array that lies in memory."""
+        entry has its table and the array that lies in memory. An output among the `encodings` has its channels last."""
         offer_of(*operands)
         if prologue:
             _check_prologue(prologue, operands[0], shapes.operands(direction)[0][1])
@@ -79,18 +85,26 @@ class ConvProblem(Remembering):
             return x._replace(array=indices[x.label][1])
 
         found = views.frames(graph, shape, shapes_of(inputs))
-        views.check_outputs(graph, found, shape, shapes_of(outputs))
+        encoded = {name: encodings[x.label] for name, x in outputs.items() if x.label in encodings}
+        for name, node, reduction in (x for x in graph.outputs if x.name in encoded):
+            _check_quantized(outputs[name], direction, shapes, bool(reduction or found[node].back), indices)
+        views.check_outputs(graph, found, shape, shapes_of(outputs) | dict.fromkeys(encoded, shape))
         graph, aliases, seen = views.resolve(graph, found, shape)
         sources = {alias: (inputs[name], steps) for alias, (name, steps) in aliases.items()}
         read = {name: stored(x, full, steps) for name, (x, steps) in sources.items() if isinstance(x, Argument)}
-        written = {x.name: stored(outputs[x.name], full, steps) for x, steps in zip(graph.outputs, seen, strict=True)}
+        written = {}
+        for (name, _, _), steps in zip(graph.outputs, seen, strict=True):
+            if name in encoded:
+                written[name], encoded[name] = _as_matrix(outputs[name], encoded[name], indices)
+            else:
+                written[name] = stored(outputs[name], full, steps)
         a, b = map(stored, operands, shapes.operands(direction))
         for x in (*read.values(), *written.values()) if direction == "wgrad" else (b,):
             if x.label in indices:
                 raise ValueError(f"`{x.label}` has a filter's shape, and only images can be indexed; gather it first")
         tables = {label: table for label, (table, _) in indices.items()}
         scalars = {name: x for name, (x, _) in sources.items() if isinstance(x, int)}
-        return cls(direction, shapes, a, b, prologue, graph, read, scalars, written, merges, controls, tables)
+        return cls(direction, shapes, a, b, prologue, graph, read, scalars, written, merges, controls, tables, encoded)
 
     @property
     def windows(self) -> tuple[Window, ...]:
@@ -122,6 +136,10 @@ class ConvProblem(Remembering):
         return next((self.outputs[name] for name, _, reduction in self.graph.outputs if not reduction), None)
 
     @property
+    def out_format(self) -> Format | None:
+        return next((encoding.format for encoding in self.out_encodings.values()), None)
+
+    @property
     def kinds(self) -> dict[str, Kind]:
         return {x.label: x.array.dtype for x in (self.a, self.b)}
 
@@ -139,7 +157,10 @@ class ConvProblem(Remembering):
                 1 if reduction and step == 0 else n for n, step in zip(array.shape, array.strides, strict=True)
             )
             written += [out._replace(array=array._replace(shape=kept))] * (out.slot not in fresh)
-        return Guard(written, [self.a, self.b, *self.factors, *self.indices.values()], list(self.inputs.values()))
+        read = [self.a, self.b, *self.factors, *self.indices.values()]
+        for name, x in (part for encoding in self.out_encodings.values() for part in encoding.parts.items()):
+            (written if name == "scale" else read).extend([x] * (x.slot not in fresh))
+        return Guard(written, read, list(self.inputs.values()))
 
 
 def offer_of(a: Argument, b: Argument) -> Offer:
@@ -149,6 +170,34 @@ def offer_of(a: Argument, b: Argument) -> Offer:
             "both f16, both f32, both f64, or each i8 or u8. Convert them"
         )
     return OFFERS[a.array.dtype, b.array.dtype]
+
+
+def _check_quantized(
+    out: Argument, direction: Direction, shapes: Shapes, is_rearranged: bool, indexed: Container[str]
+) -> None:
+    if is_rearranged:
+        raise ValueError(f"`{out.label}` is quantised, so it must not be reduced, permuted or reshaped")
+    shape = shapes.given_result(direction)
+    wanted = shapes.result(direction) if out.label in indexed else with_channels_last(shape, len(shapes.windows))
+    if out.array.shape != wanted:
+        raise ValueError(
+            f"`{out.label}` is {out.array.shape}, and must be {wanted}. A quantised result has its blocks along the "
+            f"channels of {shape}, which are its last axis"
+        )
+    if direction == "wgrad" and shapes.groups > 1 == shape[1]:
+        raise ValueError(
+            f"`{out.label}` is quantised along axis 1 of {shape}, so each element would have a scale of its own; "
+            "store it in a float type"
+        )
+
+
+def _as_matrix(
+    out: Argument, encoding: Encoding, indices: Mapping[str, tuple[Argument, Array]]
+) -> tuple[Argument, Encoding]:
+    array = indices[out.label][1] if out.label in indices else out.array
+    *batch, rows, channels = array.shape
+    matrix = out._replace(array=batched(out.label, array, tuple(batch), (rows, channels)))
+    return encoding.stored(matrix, along="the channels"), encoding.batched(tuple(batch))
 
 
 def _check_prologue(prologue: Prologue, a: Argument, channels: int) -> None:

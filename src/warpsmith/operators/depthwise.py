@@ -7,7 +7,7 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-from ..arch import Arch
+from ..arch import WARP, Arch
 from ..kernels.add_planes import Team, add_planes
 from ..kernels.depthwise import depthwise, depthwise_wgrad
 from ..lang import ScalarType, TensorType, ceil_div
@@ -25,6 +25,7 @@ from .geometry import Direction
 from .metadata import EpilogueMetadata
 from .mma import SimtFma
 from .plans import Launches, Passed, Targets
+from .quantized_outputs import passed_output
 from .stencils import MAX_POINTS, Footprint, Patching, most_taps
 from .symbols import maximum, minimum, typical
 
@@ -69,7 +70,16 @@ class DepthwiseConv(BuiltinConv):
             return f"it keeps up to {most} taps in registers, and the filter has {prod(taps)}"
         if problem.direction == "dgrad" and (pixels := prod(x.stride for x in problem.windows)) > MAX_POINTS // 2:
             return f"a thread computes all pixels between two strides, and here there are {pixels}"
+        if problem.out_format and (reason := self._objection_to_blocks(problem)):
+            return reason
         return "it has no reductions" if problem.reduces else None
+
+    def _objection_to_blocks(self, problem: ConvProblem) -> str | None:
+        if problem.direction == "wgrad":
+            return "it quantises only images"
+        stencil = self._patching(problem).stencil
+        is_held = stencil.vector > 1 and stencil.sharers <= min(stencil.lanes, WARP)
+        return None if is_held else "its warps cannot hold whole blocks of the result"
 
     def _patching(self, problem: ConvProblem) -> Patching:
         key = self.design.footprint, self.design.form.precision.accumulator
@@ -102,7 +112,12 @@ class DepthwiseConv(BuiltinConv):
         seen = patching.filter if is_wgrad else patching.image
         inputs: dict[str, Any] = {name: seen(x).without_repeats().passed() for name, x in problem.inputs.items()}
         inputs |= {name: Passed(ScalarType(working), slot) for name, slot in problem.scalars.items()}
-        outputs = {name: seen(x).passed() for name, x in problem.outputs.items()}
+        outputs = {
+            name: passed_output(x, encoding, patching.places(x))
+            if (encoding := problem.out_encodings.get(name))
+            else seen(x).passed()
+            for name, x in problem.outputs.items()
+        }
         if not is_wgrad:
             weights = patching.filter(problem.b).passed()
             launches.add(depthwise, stencil, graph, working, source, weights, inputs, outputs)

@@ -14,6 +14,7 @@ from ..parts.epilogue import Graph
 from ..parts.epilogue.parser import parse
 from ..parts.epilogue.terms import UnknownFunction
 from . import views
+from .geometry import with_channels_first
 from .operand import DenseTensor
 from .scaled import ScaledOperand
 from .tables import in_one_group
@@ -121,17 +122,20 @@ class EpilogueArguments:
         return twin
 
     def bound(
-        self, out_shape: tuple[int, ...], groups: int | None = None, advice: str = views.ADVICE
+        self, out_shape: tuple[int, ...], groups: int | None = None, advice: str = views.ADVICE, rank: int = 0
     ) -> EpilogueArguments:
-        """Itself, once it is checked against a result. Nothing is changed, so one epilogue can serve many."""
+        """Itself, once it is checked against a result. Nothing is changed, so one epilogue can serve many.
+
+        `rank` counts a convolution's spatial axes, which come before the channels in a `D` that is quantised.
+        """
         if self._unknown:
             raise UnknownFunction(self._unknown)
         if "D" not in self.outputs:
             raise ShapeError(f"the epilogue must return an output named `D`, and returns {', '.join(self.outputs)}")
-        shapes = tuple(
-            (name, x.shape if type(x) in (TensorWrapper, ScaledOperand) else ()) for name, x in self.tensors.items()
-        )
-        _check_shapes(self.graph, out_shape, shapes, groups, advice)
+        shapes = {name: x.shape if type(x) is TensorWrapper else () for name, x in self.tensors.items()}
+        if type(scaled := self.tensors["D"]) is ScaledOperand:
+            shapes["D"] = with_channels_first(scaled.shape, rank)
+        _check_shapes(self.graph, out_shape, tuple(shapes.items()), groups, advice)
         return self
 
     def __eq__(self, other: object) -> bool:

@@ -167,6 +167,16 @@ class Geometry(NamedTuple):
         return numbers * (rank // len(numbers))
 
 
+def with_channels_last(shape: Shape, rank: int) -> Shape:
+    """That of a quantised result, whose blocks run along its last axis. `rank` counts the spatial axes."""
+    return (*shape[: -1 - rank], *shape[-rank:], shape[-1 - rank]) if 0 < rank < len(shape) else shape
+
+
+def with_channels_first(shape: Shape, rank: int) -> Shape:
+    """The inverse of that."""
+    return (*shape[: -1 - rank], shape[-1], *shape[-1 - rank : -1]) if 0 < rank < len(shape) else shape
+
+
 def _numbers(name: str, given: Any, least: int, most: int | None = 2**16) -> tuple[int, ...]:
     try:
         numbers = tuple(map(index, given if isinstance(given, tuple | list) else (given,)))

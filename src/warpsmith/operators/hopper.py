@@ -70,8 +70,7 @@ class WgmmaGemm(BuiltinGemm):
             choices = quantized_menu.choices(form) + quantized_menu.wide(form)
         else:
             choices = menu.choices(converts, every)
-        if form.out_block:  # a block must lie along the rows that warps hold, and be summed in one kernel
-            choices = tuple(x for x in choices if not (x.swapped or x.config.scheduler is ParallelSplitKScheduler))
+        choices = tuple(x for x in choices if x.holds_blocks or not form.out_block)
         operators = filter(None, (operator_of(choice, form, epilogue) for choice in choices))
         return list({x.metadata.operator_name: x for x in operators}.values())  # fitting may make two alike
 

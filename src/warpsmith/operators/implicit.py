@@ -88,7 +88,8 @@ class WgmmaConv(ImplicitConv):
         is_turned = direction == "wgrad" and form.a_dtype.width != 16
         form = form._replace(a="column", b="row") if is_turned else form
         converts = bool(written_terms(form.precision, form.a_dtype, not is_turned))
-        gemms = filter(None, (operator_of(x, form, epilogue) for x in conv_menu.choices(direction, converts, every)))
+        choices = (x for x in conv_menu.choices(direction, converts, every) if x.holds_blocks or not form.out_block)
+        gemms = filter(None, (operator_of(x, form, epilogue) for x in choices))
         return {x.metadata.operator_name: x for x in gemms}.values()
 
     @staticmethod

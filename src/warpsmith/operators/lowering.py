@@ -10,7 +10,7 @@ from ..dtypes import f32
 from ..lang import ceil_div, tma
 from ..parts import Prologue
 from ..parts.conv_loaders import SPATIAL
-from ..parts.unfolded import Digit, Mask
+from ..parts.unfolded import Digit, Mask, Places
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .conv_problem import ConvProblem
@@ -29,10 +29,8 @@ _NARROW_BYTES = 32
 _WIDE = 64
 """Features that fill a tile."""
 _MASK = "is real"
-
-
-class _UnfollowedAxis(ValueError):
-    pass
+_LONGEST_BLOCK = 128
+"""And the widest fragment."""
 
 
 def lowered(problem: ConvProblem, by_tma: bool) -> GemmProblem:
@@ -47,13 +45,14 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
         lowering = _Lowering(problem, by_tma=True)
         least = max(_STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
         is_wide = lowering.strip * lowering.size >= least
+        if problem.direction == "wgrad" and problem.out_format:  # a halo's columns change tap within a block
+            return None
         if not (is_wide and lowering.nest.share_pixels(lowering.strip, taps)):
             return None
-        try:
-            gemm = lowering.gemm()
-        except _UnfollowedAxis:
-            return None
-        return None if gemm.has_prologue or 0 in gemm.size else gemm
+        gemm = lowering.gemm()
+        # A reduction that keeps W would have partial results for the halo too.
+        keeps_pixels = any(x.reduction and x.name in gemm.unfoldings for x in gemm.graph.outputs)
+        return None if gemm.has_prologue or keeps_pixels or 0 in gemm.size else gemm
 
     return problem.remembered(("halo", taps), lower)
 
@@ -88,6 +87,13 @@ def prologue_of(problem: ConvProblem, groups: int) -> Prologue | None:
     return given and Prologue(unfolded(given.scale), unfolded(given.bias), given.activation)
 
 
+def unwritten(problem: ConvProblem, out: Argument) -> Argument:
+    """It has the shape of what a quantised output stands for, and its table if it has one, but no memory."""
+    shape = problem.shapes.result(problem.direction)
+    shape = (out.array.shape[0], shape[1]) if out.label in problem.indices else shape
+    return out._replace(array=Array(0, out.array.dtype, shape, (0,) * len(shape)))
+
+
 class _Lowering:
     def __init__(self, problem: ConvProblem, by_tma: bool) -> None:
         self.problem, self.by_tma, self.nest, self.size = problem, by_tma, Nest(), problem.a.array.dtype.itemsize
@@ -98,7 +104,10 @@ class _Lowering:
         self.pixels = (problem.shapes.input if is_backward else problem.shapes.output)[:1:-1]
         self.strips = {n // self.size: cost for n, cost in _STRIPS.items() if by_tma or n == tma.ALIGNMENT}
         self.together, first = 1, self.windows[0]
+        self.block = problem.out_format.block[1] if problem.out_format else 1
+        """The result's channels that share a scale. They must be neighbouring columns of one batch."""
         is_narrow = problem.groups == 1 and 0 < self.channels * self.size < _NARROW_BYTES
+        is_narrow = is_narrow and not (problem.direction == "wgrad" and problem.out_format)
         self.patches = (
             self._with_rows_as_channels()
             if is_narrow and not is_backward and first.size > 1 == first.dilation
@@ -114,56 +123,57 @@ class _Lowering:
         a, b = self._readable_patches(), self._readable(self._seen(problem.b, "image" if is_wgrad else "filter"))
         a, b = (b.transposed(), a.transposed()) if is_wgrad else (a, b)
         inputs = {name: self._result(x).without_repeats() for name, x in problem.inputs.items()}
-        outputs = {name: self._result(problem.outputs[name]) for name, _, _ in graph.outputs}
-        for name in (output.name for output in graph.outputs if output.reduction):
-            outputs[name] = outputs[name].without_repeats()
-            if not outputs[name].plain():
-                raise _UnfollowedAxis(
-                    f"`{problem.outputs[name].label}` is a reduction that keeps an axis which this convolution's tiles "
-                    "do not follow. It may keep the channels and the batch, or a filter's first axis; reduce it "
-                    "afterwards"
-                )
+        encodings = problem.out_encodings
+        outputs = {name: self._result(x) for name, x in problem.outputs.items() if name not in encodings}
+        reduced = {name: outputs[name].without_repeats() for name, _, reduction in graph.outputs if reduction}
         whole = problem.shapes.result(problem.direction)
         mask = self._result(Argument(_MASK, problem.a.slot, Array(0, f32, whole, (0,) * len(whole))))
         if problem.reduces and mask.checked:
             graph, inputs[_MASK] = graph.masked(_MASK), replace(mask, kind=Mask)
 
-        unfoldings: dict[str, Unfolding] = {}
+        unfoldings = {(out := problem.outputs[name]).label: self._places(out) for name in encodings}
 
         def argument(label: str, x: Unfolding) -> Argument:
             if 0 in x.shape:
                 return Argument(label, x.source.slot, Array(0, x.dtype, x.shape, (0, 1, 0)))
             if x.copy_of or not x.plain():
                 unfoldings[label] = x
-            return Argument(label, x.source.slot, x.as_matrix())
+            is_scattered = label in reduced and label in unfoldings
+            return Argument(label, x.source.slot, x.as_reduction() if is_scattered else x.as_matrix())
 
         left, right = argument("operand a", a), argument("operand b", b)
-        read, written = ({name: argument(name, x) for name, x in side.items()} for side in (inputs, outputs))
+        read, written = ({name: argument(name, x) for name, x in side.items()} for side in (inputs, outputs | reduced))
+        written = {name: written.get(name, x) for name, x in problem.outputs.items()}
         others = problem.scalars, written, problem.merges, problem.controls
         taps = () if 0 in a.shape else self.nest.taps
-        return GemmProblem(left, {"b": right}, graph, read, *others, unfoldings=unfoldings, taps=taps)
+        return GemmProblem(
+            left, {"b": right}, graph, read, *others, out_encodings=encodings, unfoldings=unfoldings, taps=taps
+        )
 
     def _as_stored(self) -> Unfolding:
         """A tap's channels are padded to whole strips, or narrow groups are merged until they fill one."""
         problem, channels, groups = self.problem, self.channels, self.problem.groups
         most = min(max(_STRIPS) // self.size // max(channels, 1), 2 * _WIDE // max(self.features, 1)) if channels else 1
+        least, is_wgrad = self._fewest_together(), problem.direction == "wgrad"
+        most = 1 if is_wgrad and problem.out_format else most
         costs = {
             (n, strip): cost
             * ceil_div(n * channels, strip)
             * strip
             / n
             * (_COPYING if groups > 1 and n * channels % strip else 1)
-            for n in range(max(most, 1), 0, -1)
+            for n in range(max(most // least, 1) * least, 0, -least)
             for strip, cost in self.strips.items()
-            if groups % n == 0 and (n == 1 or n * channels % strip == 0)
+            if groups % n == 0 and (n == least or n * channels % strip == 0)
         }
         self.together, self.strip = min(costs, key=costs.__getitem__)
         unit = self.strip
         if groups == 1 and all(x.size == 1 for x in self.windows):  # nothing follows the one tap
             self.strip, unit = max(self.strips), min(self.strips)
         if self.together > 1:
-            self.nest.merged_channels(channels, self.features, groups, self.together)
+            self.nest.merged_channels(channels, self.features, groups, self.together, unit)
         else:
+            unit = max(unit, self.block) if is_wgrad else unit
             self.nest.channels(ceil_div(channels, unit) * unit, self.features, groups)
 
         strides = self._strides_in_a_block()
@@ -177,10 +187,16 @@ class _Lowering:
         merged = groups // self.together
         return replace(image_of(problem, problem.a, merged), prologue=prologue_of(problem, merged))
 
+    def _fewest_together(self) -> int:
+        """The groups that make up whole blocks of a quantised image, or else all."""
+        needed = 1 if self.problem.direction == "wgrad" else self.block // gcd(self.block, self.features)
+        return self.problem.groups if self.problem.groups % needed else needed
+
     def _strides_in_a_block(self) -> list[int]:
         """Along each axis, if a data gradient has so few channels that it had better compute blocks of pixels."""
         is_narrow = self.problem.groups == 1 and self.features * self.size < _NARROW_BYTES
-        if not is_narrow or self.problem.reduces or any(x.dilation > 1 or x.stride > x.size for x in self.windows):
+        is_irregular = any(x.dilation > 1 or x.stride > x.size for x in self.windows)
+        if not is_narrow or is_irregular or self.problem.reduces or self.problem.out_format:
             return []
         width = self.features * prod(x.stride for x in self.windows)
         options = (
@@ -233,12 +249,16 @@ class _Lowering:
         def are_plain(arguments: list[Argument]) -> bool:
             return all(self._result(x).without_repeats().plain() for x in arguments)
 
-        if problem.stored and not are_plain([problem.stored]) and typical(prod(self.pixels)) >= 1024:
+        stored = [problem.stored] if problem.stored and not problem.out_format else []
+        if not are_plain(stored) and typical(prod(self.pixels)) >= 1024:
             nest.batch.insert(0, nest.pixels.pop())
-            if not are_plain([problem.stored]):
+            if not are_plain(stored):
                 nest.pixels.append(nest.batch.pop(0))
+        before = list(nest.pixels), list(nest.batch)
         while len(nest.pixels) > 1 and not are_plain(reduced):
             nest.batch.insert(0, nest.pixels.pop())
+        if not are_plain(reduced) and any(x.array.strides[-1] for x in reduced):  # every row is kept regardless
+            nest.pixels, nest.batch = before
 
     def _readable_patches(self) -> Unfolding:
         x = replace(
@@ -266,6 +286,15 @@ class _Lowering:
         is_turnable = x.contiguous_mode == 1 or self.size == 2
         in_place = self.by_tma and is_whole and is_turnable and x.is_aligned and _runs_forwards(x) and "k" in x.axes
         return (in_place and len(x.modes[0]) == 1 and _with_one_axis_of_taps(x, self.strip)) or x.packed()
+
+    def _places(self, out: Argument) -> Unfolding:
+        x = self._result(unwritten(self.problem, out))
+        if self.problem.direction == "wgrad":
+            x = replace(x, axes={axis: x.axes[axis] for axis in f"c{TAPS}kg" if axis in x.axes})
+        is_one_run = len(x.modes[1]) == 1 and (self.problem.direction == "wgrad" or x.axes["g"][0] == 1)
+        return replace(
+            x, kind=Places, strip=_LONGEST_BLOCK if is_one_run else gcd(_LONGEST_BLOCK, x.modes[1][0].extent)
+        )
 
     def _result(self, x: Argument) -> Unfolding:
         return self._seen(x, "filter" if self.problem.direction == "wgrad" else "image")

@@ -27,6 +27,11 @@ class Choice(NamedTuple):
         return self.config.rows == 64 * products if self.swapped else self.config.tile[1] % (32 * products) == 0
 
     @property
+    def holds_blocks(self) -> bool:
+        """Those of a quantised result must lie along the rows that warps hold, and be summed in one kernel."""
+        return not (self.swapped or self.config.scheduler is ParallelSplitKScheduler)
+
+    @property
     def name(self) -> str:
         shapes = ("x".join(map(str, shape)) for shape in (self.config.tile, self.config.cluster))
         return "-".join([*shapes, *self.traits(), *[self.config.scheduler.NAME] * self.config.scheduler.SPLITS_K])

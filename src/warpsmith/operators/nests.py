@@ -60,10 +60,14 @@ class Nest:
         self.features.append(Loop(Digit("k", features), filter={"k": 1}, image={"c": 1}))
         self.batch.append(Loop(Digit("g", groups), {"g": 1}, {"g": 1}, {"g": 1}))
 
-    def merged_channels(self, channels: int, features: int, groups: int, together: int) -> None:
-        """So many groups run `together` as one, with a block-diagonal filter, whose axis "e" has extent 1."""
+    def merged_channels(self, channels: int, features: int, groups: int, together: int, strip: int) -> None:
+        """So many groups run `together` as one, with a block-diagonal filter, whose axis "e" has extent 1.
+
+        Groups that do not exist fill up the last `strip` of their channels.
+        """
+        unit = strip // gcd(strip, channels)
         self.channels(channels, features, groups // together)
-        self.depth.append(Loop(fixed("i", together), {"c": channels}, {"e": -1}))
+        self.depth.append(Loop(fixed("i", ceil_div(together, unit) * unit), {"c": channels}, {"e": -1}))
         self.features.append(Loop(fixed("j", together), filter={"g": 1, "e": 1}, image={"c": features}))
         self.batch[-1] = self.batch[-1]._replace(filter={"g": together})
 

@@ -6,11 +6,14 @@ from typing import Any
 from ..dtypes import f32
 from ..formats import FORMATS, Format
 from ..lang import ceil_div
+from ..parts import Quantized
 from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
 from .blueprints import scaled_like
-from .encodings import Encoding, FormatConstraints, describe
+from .encodings import Encoding, FormatConstraints, describe, run_type
+from .plans import Passed
 from .scaled import ScaledOperand
+from .unfoldings import Unfolding
 
 _BLOCKS = [(1, 1, length) for length in (16, 32, 64, 128)]
 """A warp has at most 128 columns of a row at once, and a lane must have two pairs of a block."""
@@ -53,10 +56,19 @@ def describe_fresh(form: Format, shape: tuple[int, ...], label: str, first: int)
     """The same, for one that is yet to be allocated."""
     assert form.scale
     if shape[-1] % form.per_byte:
-        raise ValueError(f"the result is {shape}, and `out_dtype` has two elements to a byte; pad N to be even")
+        raise ValueError(
+            f"the result is {shape}, and `out_dtype` has two elements to a byte; pad N to be even, or a convolution's "
+            "channels"
+        )
     blocks = (*(shape[:-1] or (1,)), ceil_div(shape[-1], form.block[1]))
     scale = Argument(f"{label}.scale", first, Array(0, form.scale, blocks, row_major(blocks)))
     return Array(0, form.element, shape, row_major(shape)), Encoding(form, {"scale": scale})
+
+
+def passed_output(out: Argument, encoding: Encoding, places: Unfolding | None) -> Quantized:
+    """As a kernel's argument, from the matrix of its bytes. A convolution's has `places`."""
+    matrix = encoding.passed(Passed(run_type(out.array, "mnl"), out), out.array.shape[1] * encoding.format.per_byte)
+    return replace(matrix, places=places and places.passed())
 
 
 def format_of(operand: ScaledOperand) -> Format:

@@ -29,11 +29,12 @@ from ..parts.operand_sum import Summed
 from ..parts.split_k import MAX_SPLITS
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
-from .encodings import Encoding, run_type
+from .encodings import Encoding
 from .matrices import batches_of, epilogue_type, first_batch, is_shared, matrix_type, transposed
 from .offers import in_mainloop
 from .plans import LINE, Launches, Passed, Targets, distances
 from .problem import GemmProblem
+from .quantized_outputs import passed_output
 from .symbols import maximum, typical
 from .tables import Index, passed_table
 from .unfoldings import Unfolding
@@ -240,7 +241,7 @@ class GemmLaunches(Launches):
             elif reduction:
                 reduced[name], outputs[name] = self._partials(name, reduction, width)
             elif encoding := problem.out_encodings.get(name):
-                outputs[name] = encoding.passed(Passed(run_type(out.array, "mnl"), out), problem.size[1])
+                outputs[name] = passed_output(out, encoding, problem.unfoldings.get(out.label))
             else:
                 outputs[name] = passed(out, written=True)
         return reduced, inputs, outputs
@@ -260,15 +261,22 @@ class GemmLaunches(Launches):
             flat = partials._replace(array=Array(0, element, (prod(shape),), (1,)))
             self.add(clear, reduction, Passed(TensorType(element, "i", "i"), flat))
             partials = partials._replace(array=first_batch(partials.array))
-        terms = partials._replace(array=Array(0, element, (results, prod(shape) // results), (1, results)))
-        result = Passed(matrix_type(destination, "mnl"), problem.outputs[name]._replace(array=destination))
-        usual = 32 if problem.controls.batch_invariant else typical(results), typical(terms.array.shape[1])
-        block, as_terms = block_shape(*usual), partial(Passed, TensorType(element, "rt", "r"))
+        as_terms = partial(Passed, TensorType(element, "rt", "r"))
+        if unfolding := problem.unfoldings.get(problem.outputs[name].label):
+            sides = unfolding.folding(partials)
+            results, (terms, result) = sides[0].shape[0], tuple[Any, ...](x.passed() for x in sides)
+        else:
+            terms = as_terms(
+                partials._replace(array=Array(0, element, (results, prod(shape) // results), (1, results)))
+            )
+            result = Passed(matrix_type(destination, "mnl"), problem.outputs[name]._replace(array=destination))
+        usual = 32 if problem.controls.batch_invariant else typical(results), typical(prod(shape) // results)
+        block = block_shape(*usual)
         if needs_thinning(*usual):
-            fewer = self.scratch(name, element, (results, THINNED), (0, 1))
-            self.folds.append((thin, reduction, block, as_terms(terms), as_terms(fewer)))
+            fewer = as_terms(self.scratch(name, element, (results, THINNED), (0, 1)))
+            self.folds.append((thin, reduction, block, terms, fewer))
             terms = fewer
-        self.folds.append((fold, reduction, block, problem.merges or name in problem.begun, as_terms(terms), result))
+        self.folds.append((fold, reduction, block, problem.merges or name in problem.begun, terms, result))
         return "m" * folded[0] + "n" * folded[1], Passed(matrix_type(partials.array, "mnl"), partials)
 
     def _summed(self, planes: int | None = None) -> dict[str, Summed]:

@@ -16,7 +16,7 @@ from .geometry import Direction, Shapes
 from .grouped import IndexPtrGroupedGemmArguments
 from .operand import DenseTensor
 from .problem import GemmProblem
-from .quantized_outputs import describe_output
+from .quantized_outputs import describe_output, format_of
 from .scaled import ScaledOperand
 from .tables import Groups
 
@@ -29,9 +29,13 @@ def _gemm_slots(args: Any) -> list[tuple[str, Any]]:
 
 
 def gemm_values(args: Any) -> list[Any]:
+    return slot_values(_gemm_slots(args))
+
+
+def slot_values(slots: list[tuple[str, Any]]) -> list[Any]:
     """The tensor or number in every slot."""
     given, parts = [], []
-    for _, x in _gemm_slots(args):
+    for _, x in slots:
         held = [getattr(x, name) for name in x.arrays()] if isinstance(x, ScaledOperand) else [x]
         first, *others = (each.wrapper if type(each) is DenseTensor else each for each in held)
         given.append(first)
@@ -40,8 +44,13 @@ def gemm_values(args: Any) -> list[Any]:
 
 
 def gemm_problem(args: Any) -> GemmProblem:
-    slots, arrays, encodings = _gemm_slots(args), [], {}
-    first = len(slots)
+    graph, along = args.epilogue.graph if args.epilogue else PLAIN, getattr(args, "offsets_along", "")
+    return _posed_gemm(*_described(args, _gemm_slots(args)), graph, _controls(args), along)
+
+
+def _described(args: Any, slots: list[tuple[str, Any]]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """The arrays and the encodings, each with its label, in a form that can be hashed."""
+    arrays, encodings, first = [], {}, len(slots)
     for slot, (label, x) in enumerate(slots):
         if not isinstance(x, ScaledOperand):
             arrays.append((label, getattr(x.tensor if slot < 3 else x, "array", None)))
@@ -54,36 +63,40 @@ def gemm_problem(args: Any) -> GemmProblem:
         first += len(parts)
         if slot != 2 or not args.epilogue:  # an epilogue writes `D` instead
             encodings[label] = form, tuple(parts.items())
-    graph, along = args.epilogue.graph if args.epilogue else PLAIN, getattr(args, "offsets_along", "")
-    return _posed_gemm(tuple(arrays), graph, _controls(args), tuple(encodings.items()), along)
+    return tuple(arrays), tuple(encodings.items())
+
+
+def _encoded(encodings: tuple[Any, ...]) -> dict[str, Encoding]:
+    return {label: Encoding(form, dict(parts)) for label, (form, parts) in encodings}
 
 
 @lru_cache(maxsize=16)
 def _posed_gemm(
-    arrays: tuple[Any, ...], graph: Graph, controls: GemmControls, encodings: tuple[Any, ...], along: str
+    arrays: tuple[Any, ...], encodings: tuple[Any, ...], graph: Graph, controls: GemmControls, along: str
 ) -> GemmProblem:
     """Discovery asks every operator about the same arguments."""
     a, b, out, *others = (Argument(label, slot, array) for slot, (label, array) in enumerate(arrays))
     groups = Groups(along, others.pop()) if along else None
     shape = groups.result_shape(*out.array.shape[-2:]) if groups else out.array.shape
     given, outputs = _epilogue(graph, others, out)
-    encoded = {label: Encoding(form, dict(parts)) for label, (form, parts) in encodings}
-    return GemmProblem.pose(a, {"b": b}, shape, graph, given, outputs, True, controls, encoded, {}, groups)
+    return GemmProblem.pose(a, {"b": b}, shape, graph, given, outputs, True, controls, _encoded(encodings), {}, groups)
 
 
 def conv_slots(args: ConvArguments) -> list[tuple[str, Any]]:
-    """The tensor or number in every slot, with its label."""
+    """As `_gemm_slots`."""
     named = {} if args.epilogue is None else args.epilogue.tensors
     factors = [(name, x.tensor) for name, x in args.factors.items()]
-    return [("A", args.A.tensor), ("B", args.B.tensor), ("out", args.out.tensor), *named.items(), *factors]
+    return [("A", args.A), ("B", args.B), ("out", args.out), *named.items(), *factors]
 
 
 def conv_problem(args: ConvArguments) -> ConvProblem:
-    if args.epilogue is not None and isinstance(args.epilogue.tensors["D"], ScaledOperand):
-        raise TypeError("`D` is a ScaledOperand, and a convolution gives a plain tensor; use `ws.quantize` on that")
-    arrays = tuple((label, getattr(x, "array", None)) for label, x in conv_slots(args))
+    described = _described(args, conv_slots(args))
+    results = args.out, args.epilogue.tensors["D"] if args.epilogue else args.out
+    declared, written = (format_of(x) if isinstance(x, ScaledOperand) else None for x in results)
+    if written not in (None, declared):
+        raise TypeError(f"the epilogue's `D` is {written}, and `out` is not; pass one ScaledOperand as both")
     graph, prologue = args.epilogue.graph if args.epilogue else PLAIN, (len(args.factors), args.input_activation)
-    return _posed_conv(args.direction, args.problem_size, arrays, *prologue, graph, _controls(args))
+    return _posed_conv(args.direction, args.problem_size, *described, *prologue, graph, _controls(args))
 
 
 @lru_cache(maxsize=16)
@@ -91,6 +104,7 @@ def _posed_conv(
     direction: Direction,
     shapes: Shapes,
     arrays: tuple[Any, ...],
+    encodings: tuple[Any, ...],
     factors: int,
     activation: str | None,
     graph: Graph,
@@ -101,7 +115,9 @@ def _posed_conv(
     prologue = Prologue(named.get("input_scale"), named.get("input_bias"), activation) if named or activation else None
     operands = (b, a) if direction == "wgrad" else (a, b)
     given, outputs = _epilogue(graph, others, out)
-    return ConvProblem.pose(direction, shapes, operands, prologue, graph, given, outputs, True, controls, {})
+    return ConvProblem.pose(
+        direction, shapes, operands, prologue, graph, given, outputs, True, controls, {}, _encoded(encodings)
+    )
 
 
 def _epilogue(

@@ -12,11 +12,11 @@ from ..dtypes import DType
 from ..lang import ceil_div
 from ..parts.conv_loaders import SPATIAL
 from ..parts.stencil import Link, Stencil
-from ..parts.unfolded import Digit
+from ..parts.unfolded import Digit, Places
 from ..runtime.overlap import Argument
 from .conv_problem import ConvProblem
 from .geometry import Window
-from .lowering import image_of, prologue_of
+from .lowering import image_of, prologue_of, unwritten
 from .nests import TAPS, fixed
 from .unfoldings import Unfolding
 
@@ -97,7 +97,8 @@ class Patching:
         while vector * words > _FILTER_REGISTERS[vector <= 2]:
             vector //= 2
         blocks = footprint.blocks_per_sm if vector * words <= _FILTER_REGISTERS[0] else 1
-        return Stencil(links, pixels, taps, vector, footprint.lanes, self.accumulator, blocks)
+        sharers = form.block[1] // vector if (form := self.problem.out_format) else 1
+        return Stencil(links, pixels, taps, vector, footprint.lanes, self.accumulator, blocks, sharers)
 
     @cached_property
     def counts(self) -> list[int]:
@@ -111,6 +112,10 @@ class Patching:
 
     def image(self, x: Argument) -> Unfolding:
         return self._image(x, [axis.pixels for axis in self.axes])
+
+    def places(self, out: Argument) -> Unfolding:
+        """Of a quantised output."""
+        return replace(self.image(unwritten(self.problem, out)), kind=Places)
 
     def filter(self, x: Argument) -> Unfolding:
         """As (tap, channel, nothing)."""

@@ -136,6 +136,7 @@ def _conv_key(problem: ConvProblem) -> str:
             indexed = ":indexed" * (x.label in problem.indices)
             words.append(f"{name}={x.array.dtype.name}:{_image_layout(x.array)}{indexed}")
     words += [f"a.activation={prologue.activation}"] if prologue and prologue.activation else []
+    words += (f"{name}.format={encoding.format}" for name, encoding in problem.out_encodings.items())
     return " ".join([*words, *_epilogue_and_controls(problem, {})])
 
 

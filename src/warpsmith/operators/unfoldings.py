@@ -145,6 +145,24 @@ class Unfolding:
         """For an array that is broadcast or reduced. No digit can overrun an axis along which all is alike."""
         return self if self.table else replace(self, axes={axis: x for axis, x in self.axes.items() if x[1] != 0})
 
+    def follows(self, digit: Digit) -> bool:
+        """Whether that digit leads to other elements. In a reduction's output, one that does not is reduced."""
+        return any(axis in self.axes for axis, _ in digit.moves)
+
+    def as_reduction(self) -> Array:
+        """As `as_matrix`. Tiles reduce its rows, or its columns, only where all their digits are to be reduced."""
+        return Array(0, self.dtype, self.shape, (*(int(any(map(self.follows, x))) for x in self.modes[:2]), 1))
+
+    def folding(self, partials: Argument) -> tuple[Unfolding, Unfolding]:
+        """For a reduction's output: those partial results as a matrix of (result, term), and itself as its results."""
+        axes, kept, reduced = {}, list[Digit](), list[Digit]()
+        for i, (digits, extent, stride) in enumerate(zip(self.modes, *partials.array[2:], strict=True)):
+            for digit in digits if self.as_reduction().strides[i] else [Digit("MN"[i], extent)]:
+                axes[digit.name], stride = (digit.extent, stride), stride * digit.extent
+                (kept if self.follows(digit) else reduced).append(digit._replace(is_fixed=False))
+        modes = (tuple(x._replace(moves=((x.name, 1),)) for x in digits) for digits in (kept, reduced, ()))
+        return Unfolding(partials, axes, tuple(modes)), replace(self, modes=(tuple(kept), (), ()))
+
     def packed(self) -> Unfolding:
         """A `plain` copy. Batches that are alike share one matrix."""
         differing = tuple(digit for digit in self.modes[2] if digit.moves)

@@ -26,6 +26,8 @@ class Quantized(Bundle):
     """(1, K, batch)."""
     global_scale: Any = None
     """(rows, 1, batch). A GEMM leaves an operand's to its epilogue."""
+    places: Any = None
+    """For a convolution's result: the `Places` of the kernel's own rows and columns in this matrix."""
 
     @property
     def shape(self) -> tuple[Any, ...]:

@@ -3,12 +3,14 @@
 Its images are `Unfolded` as (patch, channel, point), where a point is a pixel within a patch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..dtypes import DType
 from ..lang import Divisor, Value, block_count, block_index, ceil_div, join, loop, on_host, thread_index, where
+from .epilogue.quantized_store import store_channels
+from .quantized import Quantized
 from .unfolded import Coordinates, Place, Unfolded
 
 THREADS = 256
@@ -33,6 +35,8 @@ class Stencil:
     """The most threads of a block that share a patch."""
     accumulator: DType
     blocks_per_sm: int
+    sharers: int = 1
+    """The threads that share a block of a quantised result."""
 
     def by_source(self) -> Iterator[tuple[int, list[Link]]]:
         for source in sorted({link.source for link in self.links}):
@@ -52,7 +56,7 @@ class Grid:
     def __init__(self, stencil: Stencil, image: Unfolded) -> None:
         self.image, self.vector, (patches, channels, _) = image, stencil.vector, image.shape
         self.bands = Divisor(stencil.bands(channels))
-        self.lanes = Divisor(ceil_div(channels, self.bands.value * self.vector))
+        self.lanes = Divisor(ceil_div(channels, self.bands.value * (self.vector * stencil.sharers)) * stencil.sharers)
         self.rows = on_host(THREADS // self.lanes.value)
         self.turns = on_host(ceil_div(patches, self.rows))
         self.walker, band = divmod(block_index(), self.bands)
@@ -74,6 +78,13 @@ class Patch(NamedTuple):
 
     def runs(self, array: Unfolded) -> "Runs":
         return Runs(array, array.at(self.digits, self.exists), self.grid.channel, self.grid.vector)
+
+    def storer(self, out: Unfolded | Quantized) -> Callable[[int, Value], None]:
+        """A function that stores the thread's channels of a pixel."""
+        if isinstance(out, Unfolded):
+            return self.runs(out).store
+        start = out.places.at(self.digits, self.exists) + out.places.place(1, self.grid.channel)
+        return lambda pixel, values: store_channels(out, start + out.places.place(2, pixel), values)
 
 
 class Runs:

@@ -154,13 +154,9 @@ class Unfolded(Bundle):
 
     def reach(self, place: Place) -> tuple[Tensor, Value]:
         """The memory from an element's whole place on, and whether the element exists."""
-        limits = {axis: layout.shape for axis, layout in self.axes.items()}
-        limits |= zip(self.rule.indexed, self.table.shape, strict=True) if self.table else {}
-        offset, exists = place.offset, constant(True) & place.exists
-        for axis in self.rule.checked:
-            exists &= _value(place.coordinates.get(axis, 0)).to(u32) < limits[axis].to(u32)
+        offset, exists = place.offset, self._is_within(place)
         if self.table:
-            entry = self.table.load(tuple(place.coordinates.get(axis, 0) for axis in self.rule.indexed), 1, exists)[0]
+            entry = self._entry(place, exists)
             lines = self.axes[self.rule.axes[-1]]
             offset, exists = offset + lines(entry.to(i64)), exists & (entry >= 0) & (entry < lines.shape)
         return self.source.at(Layout(self.vector), offset), exists
@@ -172,6 +168,29 @@ class Unfolded(Bundle):
     def store(self, place: Place, values: Value) -> None:
         run, exists = self.reach(place)
         run.store(0, values, exists)
+
+    def __getitem__(self, index: Index | tuple[Index, ...]) -> Value:
+        """One element of the first batch, by its row and its column. A row alone means its first."""
+        return self.load(self._element(index))[0]
+
+    def __setitem__(self, index: Index | tuple[Index, ...], value: Value) -> None:
+        self.store(self._element(index), join([value]))
+
+    def _element(self, index: Index | tuple[Index, ...]) -> Place:
+        row, column = index if isinstance(index, tuple) else (index, 0)
+        return self.place(0, row) + self.place(1, column) + self.place(2, 0)
+
+    def _is_within(self, place: Place) -> Value:
+        limits = {axis: layout.shape for axis, layout in self.axes.items()}
+        limits |= zip(self.rule.indexed, self.table.shape, strict=True) if self.table else {}
+        exists = constant(True) & place.exists
+        for axis in self.rule.checked:
+            exists &= _value(place.coordinates.get(axis, 0)).to(u32) < limits[axis].to(u32)
+        return exists
+
+    def _entry(self, place: Place, exists: Value) -> Value:
+        coordinates = tuple(place.coordinates.get(axis, 0) for axis in self.rule.indexed)
+        return self.table.load(coordinates, 1, exists)[0]  # type: ignore[no-any-return]
 
     def _place(self, coordinates: Coordinates, exists: Value | bool) -> Place:
         steps = (_value(x).to(i64) * self.axes[axis].stride for axis, x in coordinates.items() if axis in self.axes)
@@ -198,6 +217,36 @@ class Mask(Unfolded):
 
     def load(self, place: Place, count: int = 1) -> Value:
         return join([where(self.reach(place)[1], 1.0, 0.0)] * count)
+
+
+class Places(Unfolded):
+    """Where each element lies in a (rows, channels, batch) matrix, such as a quantised one. It reads only its table.
+
+    Its axes come in that matrix's order: those of the channels, one for the rows, and then the batch's. Its `strip` is
+    a run of columns that are neighbours there too.
+    """
+
+    @cached_property
+    def _row_axis(self) -> int:
+        return len(self.rule.axes) - len(self.rule.axes.lstrip("cg"))
+
+    def column(self, place: Place) -> Value:
+        return self._index(place, self.rule.axes[: self._row_axis])
+
+    def line(self, place: Place) -> tuple[Value, Value]:
+        """The row and the batch. What does not exist is in the row after the last."""
+        along, batch = self.rule.axes[self._row_axis], self.rule.axes[self._row_axis + 1 :]
+        exists, rows = self._is_within(place), self.axes[along].shape
+        if self.table:
+            row = self._entry(place, exists)
+            return where(exists & (row >= 0) & (row < rows), row.to(i32), rows), constant(0)
+        return where(exists, place.coordinates.get(along, 0), rows), self._index(place, batch)
+
+    def _index(self, place: Place, axes: str) -> Value:
+        index = constant(0)
+        for axis in reversed(axes):
+            index = index * self.axes[axis].shape + place.coordinates.get(axis, 0)
+        return index
 
 
 def picked(table: Any, index: Index) -> Any:

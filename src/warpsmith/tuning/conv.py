@@ -37,11 +37,12 @@ class Convolution(PosedCall):
     @property
     def read(self) -> Sequence[Argument]:
         problem = self.problem
-        return [problem.a, problem.b, *problem.factors, *problem.inputs.values(), *problem.indices.values()]
+        scales = (x.parts["global_scale"] for x in problem.out_encodings.values() if x.format.global_scale)
+        return [problem.a, problem.b, *problem.factors, *scales, *problem.inputs.values(), *problem.indices.values()]
 
     @property
     def written(self) -> Sequence[Argument]:
-        return list(self.problem.outputs.values())
+        return [*self.problem.outputs.values(), *(x.parts["scale"] for x in self.problem.out_encodings.values())]
 
     @property
     def flops(self) -> int:
@@ -95,6 +96,8 @@ class Convolution(PosedCall):
 
     def _drawn(self, argument: Argument, count: int) -> NDArray[Any]:
         """Sums of about 1 keep an activation in its interesting range, and f16 from overflowing."""
+        if argument.label.endswith(".global_scale"):
+            return np.random.default_rng(argument.slot).uniform(0.5, 1, count).astype(argument.array.dtype.numpy)
         k = max(terms(self.problem), 1)
         return self._random(argument, count, k, k**-0.5 if argument.slot == self.problem.b.slot else 1.0)
 
@@ -110,12 +113,14 @@ class Convolution(PosedCall):
         if problem.direction == "wgrad":
             found, others = {0: 0, 1: 0}, []
         else:
-            found, others = {0: 0}, [x for x in (*problem.inputs.values(), *self.written) if given[x.slot]]
+            found, others = {0: 0}, [x for x in (*problem.inputs.values(), *problem.outputs.values()) if given[x.slot]]
         if not problem.shapes.is_batched or shape[0] < 2:  # one image shows neither a layout nor what is broadcast
             raise ValueError(
                 f"`{problem.a.label}` is {shape[not problem.shapes.is_batched :]}, which does not show what grows with "
                 "`m`; give it a batch of two images or more"
             )
+        for label in (x.label for x in others if any(x is problem.outputs[name] for name in problem.out_encodings)):
+            raise ValueError(f"`{label}` is quantised, so `m` cannot vary; name its format as `out_dtype` instead")
         growing = (x for x in others if x.array.strides[0])
         return found | {x.slot: 0 if type(given[x.slot]) is Indexed else axis_of(x, given[x.slot]) for x in growing}
 

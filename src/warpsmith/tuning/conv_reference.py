@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import DType
+from ..dtypes import DType, f32
 from ..operators.builtin_conv import form_of
 from ..operators.conv_problem import ConvProblem
 from ..parts.epilogue.functions import FUNCTIONS
 from ..runtime.overlap import Argument
+from . import quantized
 from .judging import Judge, product_error, rounding, sample
 from .workload import View
 
@@ -32,9 +33,27 @@ class ConvReference(Judge):
         read = {name: self._seen(inputs, x) for name, x in problem.inputs.items()}
         read |= {name: given[slot] for name, slot in problem.scalars.items()}
         super().__init__(problem, [np.add.reduce([_convolved(problem, *pair) for pair in pairs])], read, error)
+        self.inputs_view = inputs
 
     def _actual(self, name: str, outputs: View) -> tuple[DType, NDArray[Any]]:
-        return self.outputs[name].array.dtype, self._seen(outputs, self.outputs[name])
+        out, encoding = self.outputs[name], self.problem.out_encodings.get(name)
+        if not encoding:
+            return out.array.dtype, self._seen(outputs, out)
+        # Only what its format does not account for is an error.
+        given = encoding.parts.get("global_scale")
+        overall = _matrices(self.inputs_view(given)).astype(np.float64) if given else np.ones((1, 1, 1))
+        stored = quantized.values(encoding, out, lambda x: _matrices(outputs(x))) * overall
+        exact, actual = np.moveaxis(self.expected[name], 1, -1), self._pixels(out, stored)
+        allowed = quantized.rounding(encoding.format, exact, self._pixels(out, np.broadcast_to(overall, stored.shape)))
+        return f32, np.moveaxis(actual - np.clip(actual - exact, -allowed, allowed), -1, 1)
+
+    def _pixels(self, out: Argument, matrices: NDArray[Any]) -> NDArray[Any]:
+        """From a quantised output's matrices to the images that are judged, with their channels last."""
+        if out.label in self.tables:
+            picked: NDArray[Any] = matrices[0][self.tables[out.label][self.images]]
+            return picked
+        first, channels, *spatial = self.problem.shapes.result(self.problem.direction)
+        return matrices.reshape(first, *spatial, channels)[self.images]
 
     def _reduced_axes(self, output: Argument) -> tuple[int, ...]:
         return tuple(axis for axis, stride in enumerate(output.array.strides) if not stride)
@@ -49,6 +68,11 @@ def terms(problem: ConvProblem) -> int:
     """The most in one element's sum."""
     taps = prod(x.size for x in problem.windows)
     return problem.size[2] * (taps if problem.direction == "dgrad" else 1)
+
+
+def _matrices(x: NDArray[Any]) -> NDArray[Any]:
+    """From (rows, columns, the batch's modes fastest first) to (batch, rows, columns)."""
+    return x.T.reshape(-1, *x.shape[1::-1]).mT
 
 
 def _transformed(problem: ConvProblem, stored: NDArray[Any], inputs: View) -> NDArray[Any]:

@@ -15,6 +15,8 @@ _LARGEST = 2**30
 
 def signature(problem: ConvProblem, is_transposed: bool) -> Signature:
     """Axes have CUTLASS's letters. A transposed convolution's are those of its own input and result."""
+    if problem.out_encodings:
+        raise ValueError("`out_dtype` is a format, and a result with scales is not exported; name an element type")
     shapes, windows, rank = problem.shapes, problem.windows, len(problem.windows)
     given, other = ("n", "c", *"dhw"[-rank:]), ("n", "k", *"zpq"[-rank:])
     x, y, (first, second) = (other, given, "ck") if is_transposed else (given, other, "kc")

@@ -25,6 +25,7 @@ from ...operators.attention_problem import result_shapes
 from ...operators.attention_problem import result_type as attention_type
 from ...operators.blueprints import blueprint
 from ...operators.fusions.arguments import labelled_results
+from ...operators.geometry import with_channels_last
 from ...operators.offers import Kind, offer_for
 from ...operators.scaled import ScaledOperand
 from ...operators.tables import in_one_group
@@ -55,6 +56,8 @@ def product(recipe: Recipe, given: Sequence[Any], options: Options) -> tuple[Any
     def fresh(i: int) -> Any:
         if graph.outputs[i].reduction:
             return _empty(like, reduced_shapes(shapes[i], *recipe.axes[i])[1], f64 if element is f64 else f32)
+        if i == 0 and isinstance(kind, Format) and recipe.geometry:
+            return _empty(like, with_channels_last(shapes[i], len(shapes_of(recipe, given, options).windows)), kind)
         return _empty(like, shapes[i], element if i else kind, order if order and shapes[i] == whole else ())
 
     return tuple(fresh(i) if out is None else out for i, out in enumerate(outs))
