@@ -11,6 +11,8 @@ from .functions.indexed import Indexed
 from .functions.runner import GemmRunner
 from .integrations.functions import (
     attention,
+    chained_conv2d,
+    chained_matmul,
     conv1d,
     conv2d,
     conv3d,
@@ -137,6 +139,8 @@ __all__ = [
     "attention",
     "available_heuristics",
     "available_providers",
+    "chained_conv2d",
+    "chained_matmul",
     "checkpoints",
     "conv1d",
     "conv2d",

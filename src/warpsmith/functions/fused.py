@@ -16,6 +16,7 @@ from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
 from . import warm
 from .calls import UNPLANNED, slot_values
+from .images import has_channels_last
 
 Named = Mapping[str, Any]
 """Every argument of a call."""
@@ -70,10 +71,13 @@ def pose(kind: type[FusedProblem], named: Named) -> Posed:
         if name in results:
             framework.require_writable(x, label)
     arrays = {name: Argument(label, slots[name], framework.describe(x, label)) for name, (label, x) in held.items()}
-    allocators = {}
-    for name, (shape, element) in new_results(kind, {name: x.array for name, x in arrays.items()}, named).items():
-        arrays[name] = Argument(given[name][0], slots[name], Array(0, element, shape, row_major(shape)))
-        allocators[slots[name]] = framework.allocator(shape, element)
+    allocators, described = {}, {name: x.array for name, x in arrays.items()}
+    for name, (shape, element) in new_results(kind, described, named).items():
+        order = result_order(kind, described)
+        permuted = framework.permuted_allocator(shape, element, order) if order else None
+        strides = row_major(shape, order if permuted else ())
+        arrays[name] = Argument(given[name][0], slots[name], Array(0, element, shape, strides))
+        allocators[slots[name]] = permuted or framework.allocator(shape, element)
     problem = kind.pose(arrays, numbers, options, GemmControls(named["precision"]))
     return Posed(problem, framework, device, tuple(x for _, x in given.values()), allocators)
 
@@ -95,6 +99,14 @@ def new_results(kind: type[FusedProblem], arrays: Mapping[str, Array], named: Na
             )
         types["out"] = (asked,)
     return {name: (shapes[name], types[name][0]) for name in results if name not in arrays}
+
+
+def result_order(kind: type[FusedProblem], arrays: Mapping[str, Array]) -> tuple[int, ...]:
+    """That of a new result's axes in memory, unless it is row-major. An image's channels go as in `conv2d`."""
+    image, weight, *_ = arrays.values()
+    if not (kind.CONVOLVES and any(has_channels_last(x.shape, x.strides, 2) for x in (image, weight))):
+        return ()
+    return (0, 2, 3, 1) if len(image.shape) == 4 else (1, 2, 0)
 
 
 def _plan(kind: type[FusedProblem], named: Named) -> Callable[[Any, list[Any], tuple[Any, ...]], Any]:

@@ -6,7 +6,8 @@ as in `matmul`. With several results, `out` is a tuple with an array or None for
 
 from typing import Any
 
-from ..operators.fusions import Norm, OperandSum, Softmax, TopK
+from ..operators.fusions import ChainedConv, ChainedMatmul, Norm, OperandSum, Softmax, TopK
+from .chained import chained_conv2d, chained_matmul
 from .fused import call
 
 
@@ -101,5 +102,7 @@ FUSED: dict[Any, Any] = {
     matmul_topk_softmax: TopK,
     matmul_norm_matmul: Norm,
     matmul_and_sum: OperandSum,
+    chained_matmul: ChainedMatmul,
+    chained_conv2d: ChainedConv,
 }
 """Each function's problem."""

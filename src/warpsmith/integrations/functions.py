@@ -3,6 +3,7 @@
 import sys
 
 from ..functions import attention as _attention
+from ..functions import chained as _chained
 from ..functions import conv as _conv
 from ..functions import dequantize as _dequantize
 from ..functions import fusions as _fusions
@@ -22,6 +23,7 @@ attention = public(_attention.attention)
 conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
 matmul_softmax, matmul_topk_softmax = public(_fusions.matmul_softmax), public(_fusions.matmul_topk_softmax)
 matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public(_fusions.matmul_and_sum)
+chained_matmul, chained_conv2d = public(_chained.chained_matmul), public(_chained.chained_conv2d)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array
     from . import jax  # noqa: F401

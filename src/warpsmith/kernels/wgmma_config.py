@@ -65,6 +65,8 @@ class WgmmaConfig:
     """Whether the producer works out a convolution's taps."""
     has_prologue: bool = False
     """Whether a converter rewrites a convolution's input."""
+    held_registers: int = 0
+    """What a consumer keeps for another product meanwhile."""
 
     def fitted(self, precision: Precision, stored: DType, k_major: tuple[bool, bool]) -> Self | None:
         """This configuration for 16-bit operands, made over for these, if it can be.
@@ -159,7 +161,8 @@ class WgmmaConfig:
 
     @property
     def spare_registers(self) -> int:
-        return self.consumer_registers - self.accumulator_registers - self.scheduler.REGISTERS - _WORKING_REGISTERS
+        taken = self.accumulator_registers + self.held_registers + self.scheduler.REGISTERS
+        return self.consumer_registers - taken - _WORKING_REGISTERS
 
     def columns(self, products: int) -> int:
         """Of the output, in one tile. The operands of several products share the tile's width."""

@@ -3,6 +3,7 @@
 `python -m benchmarks.calibration` fits its rates to timings on random layers.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -45,8 +46,12 @@ RATES = Rates()
 
 
 def seconds(config: WgmmaConfig, work: Work, card: Card, rates: Rates = RATES) -> float:
-    common = _common(rates, work.is_unfolded, work.store == "columns")
-    return cost.seconds(config, work, card, common, partial(_Step, rates))
+    return cost.seconds(config, work, card, *model(work, rates))
+
+
+def model(work: Work, rates: Rates = RATES) -> tuple[cost.Rates, Callable[..., cost.Step]]:
+    """The rates for storing that result, and the time of a step."""
+    return _common(rates, work.is_unfolded, work.store == "columns"), partial(_Step, rates)
 
 
 @cache

@@ -127,7 +127,7 @@ class Rates(NamedTuple):
 
 
 RATES = Rates()
-_EFFICIENCY = 0.94
+EFFICIENCY = 0.94
 """The share of its bandwidth that memory reaches."""
 
 
@@ -182,7 +182,7 @@ def seconds(
         share = where(is_uneven, share, steps)
 
     step = (model or Step)(config, work, card, rates, patches * cluster.size * steps)
-    epilogue = _epilogue(config, work, rates) + step.start
+    epilogue = epilogue_time(config, work, rates) + step.start
     full = steps * step.time(clusters * cluster.size)
     if config.team is PingPong:
         busy = waves * (maximum(full, (full + epilogue) / 2) + rates.exposed * epilogue) + epilogue
@@ -193,7 +193,7 @@ def seconds(
     if issubclass(scheduler, SplitKScheduler):
         exchange = rates.flag + maximum(ceil_div(steps, share), 2) * 4 * tile_m * tile_n / rates.exchange
         busy += where(share > steps, exchange + epilogue, where(share < steps, exchange, 0.0))
-    return (fixed + slowest(busy, moved / card.bandwidth / _EFFICIENCY, sharpness=5)) / 1e9
+    return (fixed + slowest(busy, moved / card.bandwidth / EFFICIENCY, sharpness=5)) / 1e9
 
 
 def patches_over(config: WgmmaConfig, work: Work) -> tuple[int, int]:
@@ -201,7 +201,7 @@ def patches_over(config: WgmmaConfig, work: Work) -> tuple[int, int]:
     return ceil_div(work.m, rows), ceil_div(work.n, columns)
 
 
-def _epilogue(config: WgmmaConfig, work: Work, rates: Rates) -> float:
+def epilogue_time(config: WgmmaConfig, work: Work, rates: Rates) -> float:
     (tile_m, tile_n, _), columns, others = config.tile, config.columns(work.products), config.cluster.k - 1
     width = config.fragment_widths(work.products)[0]
     store = (
@@ -270,7 +270,7 @@ class Step:
             from_l2 + self.sharing
         )
         crowd = busy_sms + rates.pairing * (sms - busy_sms) * (2 * busy_sms > sms)
-        from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / _EFFICIENCY + self.stalled
+        from_memory = (self.fresh + missed * self.fetched) * crowd / self.card.bandwidth / EFFICIENCY + self.stalled
         computing = self.multiplying * (1 + rates.missing * missed) + throttled + self.converting
         return slowest(computing, self.sharing, self.issuing, from_l2, from_memory, self.waiting, sharpness=4)
 

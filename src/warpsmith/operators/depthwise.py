@@ -105,8 +105,8 @@ class DepthwiseConv(BuiltinConv):
         patches, instructions, _ = self._instructions(problem)
         return patches * instructions * 3e-7
 
-    def _launches(self, problem: ConvProblem, card: Arch, sms: int) -> Launches:
-        patching, launches, graph = self._patching(problem), Launches(Targets(card, card)), problem.graph
+    def _launches(self, problem: ConvProblem, card: Arch, sms: int, earlier: Launches | None = None) -> Launches:
+        patching, launches, graph = self._patching(problem), Launches(Targets(card, card), earlier), problem.graph
         stencil, source, is_wgrad = patching.stencil, patching.source().passed(), problem.direction == "wgrad"
         working = working_type(stencil.accumulator, (x.array.dtype for x in problem.outputs.values()))
         seen = patching.filter if is_wgrad else patching.image

@@ -170,7 +170,7 @@ class WgmmaGemm(BuiltinGemm):
     def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         config, work, (problem, modes) = self.config, self.work(problem), self._arrange(problem)
         launches = GemmLaunches(problem, config, Targets(SM90A, SM90A), earlier)
-        a, b = ((partial(_by_tma, mode, config.precision is TF32), mode) for mode in modes)
+        a, b = ((partial(by_tma, mode, config.precision is TF32), mode) for mode in modes)
         launches.read(a, b, may_gather=config.precision is not TF32)
         if launches.gathers or problem.members:
             launches.config = replace(config, copies=True)
@@ -218,7 +218,7 @@ def _tall(problem: GemmProblem, mode: int) -> GemmProblem:
     return tall if tall and (mode in tma_modes(tall.a.array) or not tma_modes(problem.a.array)) else problem
 
 
-def _by_tma(mode: int, rounds: bool, matrix: Array, letters: str) -> TensorType | None:
+def by_tma(mode: int, rounds: bool, matrix: Array, letters: str) -> TensorType | None:
     if mode not in tma_modes(matrix):
         return None
     aligned = matrix_type(matrix, letters, letters[mode], alignment=tma.ALIGNMENT)

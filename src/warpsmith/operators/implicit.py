@@ -62,8 +62,8 @@ class ImplicitConv(BuiltinConv):
     def _seconds(self, problem: ConvProblem, card: cost.Card) -> float:
         return self.design.gemm._seconds(self.as_gemm(problem), card)
 
-    def _launches(self, problem: ConvProblem, card: Arch, sms: int) -> Launches:
-        return self.design.gemm._launches(self.as_gemm(problem), card, sms)
+    def _launches(self, problem: ConvProblem, card: Arch, sms: int, earlier: Launches | None = None) -> Launches:
+        return self.design.gemm._launches(self.as_gemm(problem), card, sms, earlier)
 
     def _bands(self, problem: ConvProblem, card: Arch, sms: int) -> list[bands.Band]:
         return self.design.gemm._bands(self.as_gemm(problem), card, sms)

@@ -38,6 +38,8 @@ class WgmmaMainloop:
     """Whether it takes A as it is stored, whatever the layout and the precision."""
     READS_STAGES = False
     """Whether its threads read stages themselves, so that each warp must release them."""
+    FILL: int | None = None
+    """What the accumulator starts as. No sum depends on that."""
 
     def __init__(
         self, ring: Pipeline, a: Loader, b: Loader, place: Value | int, rows: int, precision: Precision = HALF
@@ -64,7 +66,7 @@ class WgmmaMainloop:
 
     def start(self, tile: Tile) -> Variable:
         """Issue the tile's steps along K, of which there must be one at least. The accumulator is ready at `finish`."""
-        accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128)
+        accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128, self.FILL)
         self.previous = variable(0)
         for step in self._steps(tile):
             with self.ring.take() as slot:

@@ -25,7 +25,24 @@ from . import attention as attending
 from . import autograd, convolutions, ops, sharding
 from .flat import arrays_by_label
 
-_CAST = "a", "b", "b0", "b1", "x", "gate", "up", "down", "input", "weight", "grad_output", "q", "k", "v"
+_CAST = (
+    "a",
+    "b",
+    "b0",
+    "b1",
+    "x",
+    "gate",
+    "up",
+    "down",
+    "input",
+    "weight",
+    "weight0",
+    "weight1",
+    "grad_output",
+    "q",
+    "k",
+    "v",
+)
 _CASTABLE = torch.float32, torch.float16, torch.bfloat16
 
 

@@ -11,7 +11,7 @@ from ...formats import Format
 from ...functions.attention import axis_order
 from ...functions.dequantize import result_type
 from ...functions.described import first_array, named_kind, reduced_shapes
-from ...functions.fused import new_results
+from ...functions.fused import new_results, result_order
 from ...functions.fused import pose as pose_fused
 from ...functions.indexed import Grouped, Indexed
 from ...functions.moe import result_types
@@ -104,11 +104,12 @@ def fused(kind: Any, **named: Any) -> Any:
         standing_in = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
         outs = tuple(map(standing_in.get, results))
         pose_fused(kind, named | standing_in | {"out": outs})  # or else the call itself raises
-    arrays = {
-        name: Array(0, dtype(given[name].dtype), tuple(given[name].shape), ()) for name in kind.ROLES if name in given
-    }
+    in_order = ((name, given[name]) for name in kind.ROLES if name in given)
+    arrays = {name: Array(0, dtype(x.dtype), tuple(x.shape), x.stride()) for name, x in in_order}
     like = next(iter(given.values()))
-    results |= {name: _empty(like, *new) for name, new in new_results(kind, arrays, named).items()}
+    results |= {
+        name: _empty(like, *new, result_order(kind, arrays)) for name, new in new_results(kind, arrays, named).items()
+    }
     return tuple(results.values()) if len(results) > 1 else results["out"]
 
 

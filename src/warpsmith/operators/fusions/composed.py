@@ -12,9 +12,12 @@ from math import inf
 from ...arch import Arch
 from .. import cost
 from ..builtin import BuiltinGemm, GemmDesignMetadata
+from ..builtin_conv import BuiltinConv
+from ..depthwise import DepthwiseConv
 from ..forms import Form
 from ..general import GeneralGemm
 from ..hopper import WgmmaGemm
+from ..implicit import GeneralConv, WgmmaConv
 from ..metadata import OperatorMetadata
 from ..plans import Launches
 from .arguments import FusedArguments
@@ -22,7 +25,8 @@ from .operator import FusedDesignMetadata, FusedOperator
 from .problem import FusedProblem
 from .steps import Steps
 
-Gemms = tuple[BuiltinGemm, ...]
+Gemm = BuiltinGemm | BuiltinConv
+Gemms = tuple[Gemm, ...]
 
 
 @dataclass(unsafe_hash=True, kw_only=True)
@@ -38,16 +42,19 @@ class Composed(FusedOperator):
 
     @staticmethod
     @abstractmethod
-    def _wrapped() -> type[BuiltinGemm]: ...
+    def _wrapped() -> tuple[type[BuiltinGemm], type[BuiltinConv]]: ...
 
     @classmethod
     def of_form(
         cls, kind: type[FusedProblem], form: Form, problem: FusedProblem | None, cc: int | None, every: bool
     ) -> Sequence[FusedOperator]:
-        by_target = groupby(cls._wrapped().of_form(form, None, cc, every), lambda x: x.metadata.supported_targets)
+        (gemm, conv), asked = cls._wrapped(), (None, cc, every)
+        wrapped: Sequence[Gemm] = conv.of_form(form, "fprop", *asked) if kind.CONVOLVES else gemm.of_form(form, *asked)
+        direct = DepthwiseConv.of_form(form, "fprop", *asked) if kind.CONVOLVES and problem else []
+        by_target = groupby(wrapped, lambda x: x.metadata.supported_targets)
         return [
             _composed(cls, kind.FUNCTION, method, gemms)
-            for menu in (list(each) for _, each in by_target)
+            for menu in ([*each, *direct] for _, each in by_target)
             for method in kind.METHODS
             for gemms in dict.fromkeys(_combinations(menu, kind.GEMMS, problem, method))
         ]
@@ -64,7 +71,8 @@ class Composed(FusedOperator):
         return 0.0 if problem.is_empty else self._steps(problem).seconds(card)
 
     def _simulated_seconds(self, problem: FusedProblem) -> float:
-        return 2 * sum(self.design.gemms[x.which]._simulated_seconds(x.problem) for x in self._steps(problem).products)
+        steps = self._steps(problem)
+        return float(2 * sum(steps.gemms[x.which]._simulated_seconds(x.problem) for x in steps.products))
 
     def _launches(self, problem: FusedProblem, card: Arch, sms: int) -> Launches:
         return self._steps(problem).launches(card, sms)
@@ -77,8 +85,8 @@ class WgmmaFusion(Composed):
     designed_for_min_cc = WgmmaGemm.designed_for_min_cc
 
     @staticmethod
-    def _wrapped() -> type[BuiltinGemm]:
-        return WgmmaGemm
+    def _wrapped() -> tuple[type[BuiltinGemm], type[BuiltinConv]]:
+        return WgmmaGemm, WgmmaConv
 
 
 class GeneralFusion(Composed):
@@ -88,8 +96,8 @@ class GeneralFusion(Composed):
     designed_for_min_cc = GeneralGemm.designed_for_min_cc
 
     @staticmethod
-    def _wrapped() -> type[BuiltinGemm]:
-        return GeneralGemm
+    def _wrapped() -> tuple[type[BuiltinGemm], type[BuiltinConv]]:
+        return GeneralGemm, GeneralConv
 
 
 def _steps(problem: FusedProblem, method: str, gemms: Gemms) -> Steps:
@@ -100,13 +108,13 @@ def _steps(problem: FusedProblem, method: str, gemms: Gemms) -> Steps:
     return problem.remembered((method, gemms), work_out)
 
 
-def _combinations(menu: list[BuiltinGemm], count: int, problem: FusedProblem | None, method: str) -> Iterator[Gemms]:
+def _combinations(menu: list[Gemm], count: int, problem: FusedProblem | None, method: str) -> Iterator[Gemms]:
     """The products' times add up. So each one goes through the menu while the others have their best."""
     if count == 1 or problem is None or problem.is_empty or problem.objection(method):
         yield from ((gemm,) * count for gemm in menu)
         return
 
-    def seconds(gemm: BuiltinGemm, which: int) -> float:
+    def seconds(gemm: Gemm, which: int) -> float:
         steps = _steps(problem, method, (gemm,) * count)
         return inf if steps.objection(only=which) else steps.seconds(cost.H100, only=which)
 
@@ -120,6 +128,6 @@ def _composed(family: type[Composed], function: str, method: str, gemms: Gemms) 
     first, names = gemms[0], [x.metadata.operator_name for x in gemms]
     shared = {x.name: getattr(first.design, x.name) for x in fields(GemmDesignMetadata)}
     design = ComposedDesignMetadata(**shared, function=function, method=method, gemms=gemms)
-    kernel = names[0].split(".")[1].replace("gemm", function)
+    kernel = f"{names[0].split('.')[1].split('_')[0]}_{function}"
     name = f"warpsmith.{kernel}.{design.subject()}.{method}" + ".then".join(x[x.index(".tile") :] for x in names)
-    return family(OperatorMetadata(name, family, first.metadata.supported_targets, design.operands(), design))
+    return family(OperatorMetadata(name, family, gemms[-1].metadata.supported_targets, design.operands(), design))

@@ -33,6 +33,8 @@ class FusedOperandsMetadata(OperandsMetadata):
         for x, wanted in ((problem.read[0], self.form.a_dtype), (problem.written[0], self.form.out_kind)):
             if x.array.dtype is not wanted:
                 return Status.fail(f"`{x.label}` is {x.array.dtype}, and must be {wanted}")
+        if bool(self.form.groups) != ("offsets" in problem.matrices):
+            return Status.fail("it needs `offsets`" if self.form.groups else "it takes no `offsets`")
         return Status.success()
 
 
@@ -46,7 +48,7 @@ class FusedDesignMetadata(GemmDesignMetadata):
         return FusedOperandsMetadata(self.function, self.form)
 
     def subject(self) -> str:
-        return self.form.types
+        return ".".join([self.form.types, *[f"groups_{self.form.groups}"] * bool(self.form.groups)])
 
 
 def _posed(args: FusedArguments) -> FusedProblem:

@@ -34,10 +34,11 @@ class Role(NamedTuple):
     | "input"     | None, or an array that broadcasts to the batch and its `axes`             |
     | "factor"    | the same, or a number                                                     |
     | "number"    | one that is not negative                                                  |
+    | "table"     | None, or a vector of integers, which the fusion itself makes sense of     |
     | "result"    | written. It has the batch and its `axes`                                  |
     """
 
-    use: Literal["operand", "input", "factor", "number", "result"]
+    use: Literal["operand", "input", "factor", "number", "table", "result"]
     axes: str = ""
     types: tuple[DType, ...] = ()
     """Those that it may have, where they do not follow from the operands'. A new result has the first."""
@@ -61,6 +62,8 @@ class FusedProblem(Remembering):
     """The ways that it can be `solve`d."""
     GEMMS: ClassVar[int] = 1
     """How many of its products have a configuration of their own."""
+    CONVOLVES: ClassVar[bool] = False
+    """Whether those are convolutions. Its arrays then keep their axes."""
 
     matrices: Mapping[str, Argument]
     numbers: Mapping[str, int]
@@ -69,7 +72,8 @@ class FusedProblem(Remembering):
     controls: GemmControls
 
     def __init_subclass__(cls) -> None:
-        FUSIONS[cls.FUNCTION] = cls
+        if "FUNCTION" in vars(cls):
+            FUSIONS[cls.FUNCTION] = cls
 
     # For each fusion
 
@@ -109,11 +113,7 @@ class FusedProblem(Remembering):
         sizes |= cls.further_sizes(sizes, options)
         shapes = {x: (*batch, *(sizes[axis] for axis in cls.ROLES[x].axes)) for x in (*read, *cls.returned(options))}
         for name in (name for name in read if name not in operands):
-            shape, whole = read[name].shape, shapes[name]
-            if len(shape) > len(whole) or any(
-                n != 1 and n != m for n, m in zip(shape[::-1], whole[::-1], strict=False)
-            ):
-                raise ValueError(f"`{name}` is {shape}, and must broadcast to {cls._spelled(name)}, which is {whole}")
+            cls._check_broadcast(name, read[name].shape, shapes[name])
         if any(0 not in shapes[name] for name in cls.returned(options)):
             for axis in (axis for axis, size in sizes.items() if axis != "k" and size == 0):
                 name = next(name for name in operands if axis in cls.ROLES[name].axes)
@@ -131,11 +131,21 @@ class FusedProblem(Remembering):
                 raise ValueError(f"`{label}` is {array.shape}, and must be {shapes[name]}")
             if name in results and array.dtype not in (allowed := cls.result_types(name, operands)):
                 raise TypeError(f"`{label}` is {array.dtype.name}, and must be {either(allowed)}")
-            shape = shapes[name]
-            if len(cls.ROLES[name].axes) == 1:
-                shape, array = (*shape, 1), array._replace(shape=(*array.shape, 1), strides=(*array.strides, 0))
-            matrices[name] = Argument(label, slot, batched(label, array, shape[:-2], (shape[-2], shape[-1])))
+            matrices[name] = Argument(label, slot, cls._arranged(name, arrays[name], shapes))
         return cls(matrices, numbers, options, controls)
+
+    @classmethod
+    def _arranged(cls, name: str, given: Argument, shapes: Mapping[str, Shape]) -> Array:
+        """As the problem holds it."""
+        array, shape = given.array, shapes[name]
+        if len(cls.ROLES[name].axes) == 1:
+            shape, array = (*shape, 1), array._replace(shape=(*array.shape, 1), strides=(*array.strides, 0))
+        return batched(given.label, array, shape[:-2], (shape[-2], shape[-1]))
+
+    @classmethod
+    def _check_broadcast(cls, name: str, shape: Shape, whole: Shape) -> None:
+        if len(shape) > len(whole) or any(n != 1 and n != m for n, m in zip(shape[::-1], whole[::-1], strict=False)):
+            raise ValueError(f"`{name}` is {shape}, and must broadcast to {cls._spelled(name)}, which is {whole}")
 
     @classmethod
     def _check_types(cls, operands: Mapping[str, Array], read: Mapping[str, Array]) -> None:

@@ -17,10 +17,10 @@ from ...parts.epilogue.summaries import Summary
 from ...runtime.overlap import Argument
 from ...runtime.program import Array
 from .. import cost
-from ..builtin import BuiltinGemm
 from ..controls import GemmControls
+from ..conv_problem import ConvProblem
 from ..encodings import run_type
-from ..limits import check
+from ..limits import check, check_conv
 from ..matrices import batches_of, matrix_type, transposed
 from ..plans import LINE, Launches, Passed, Targets
 from ..problem import GemmProblem
@@ -31,7 +31,7 @@ from ..symbols import typical
 class Product(NamedTuple):
     which: int
     """Of the GEMM operators."""
-    problem: GemmProblem
+    problem: GemmProblem | ConvProblem
     work: float
     """Instructions that its threads spend on the fusion, which the GEMM's model knows nothing of."""
 
@@ -59,7 +59,8 @@ _INSTRUCTIONS = 110.0
 
 
 class Steps:
-    def __init__(self, gemms: Sequence[BuiltinGemm], controls: GemmControls) -> None:
+    def __init__(self, gemms: Sequence[Any], controls: GemmControls) -> None:
+        """`gemms` are the products' operators: the GEMM's, or a convolution's."""
         self.gemms, self.controls = gemms, controls
         self.memory = Launches(Targets(SM90A, SM90A))
         self.scratch = self.memory.scratch
@@ -89,6 +90,10 @@ class Steps:
         problem = replace(GemmProblem(a, weights, graph, arrays, numbers, outputs, False, self.controls), **more)
         check(problem)
         self.steps.append(Product(which, problem, work))
+
+    def convolve(self, which: int, problem: ConvProblem) -> None:
+        check_conv(problem)
+        self.steps.append(Product(which, problem, 0))
 
     def summarize(
         self,
@@ -139,7 +144,8 @@ class Steps:
         passes = [x for x in self.steps if isinstance(x, Pass) and only is None]
         nanoseconds = (sum(x.work for x in products) + sum(x.work for x in passes)) / (_INSTRUCTIONS * card.sms)
         nanoseconds += sum(cost.RATES.second_kernel + x.traffic / card.bandwidth for x in passes)
-        return nanoseconds / 1e9 + sum(self.gemms[x.which]._seconds(x.problem, card) for x in products)
+        each: list[float] = [self.gemms[x.which]._seconds(x.problem, card) for x in products]
+        return nanoseconds / 1e9 + sum(each)
 
     def launches(self, card: Arch, sms: int) -> Launches:
         launches = Launches(Targets(card, card))

@@ -8,7 +8,7 @@ from ...lang import Tensor, Value, constant, join, math, scheduling_fence, tma
 from ...layout import Layout
 from ..indexed import Indexed, unwrapped
 from ..quantized import Quantized
-from ..region import Accumulator, Fragment, Region
+from ..region import Accumulator, Fragment, Index, Region
 from ..stores import Staging, TmaStore, store_for
 from .functions import FUNCTIONS, REDUCTIONS
 from .graph import Graph, Node
@@ -24,12 +24,60 @@ def working_type(accumulator: DType, outputs: Iterable[DType]) -> DType:
     return f64 if accumulator is f64 or (accumulator.is_integer and wide) else f32
 
 
-class Epilogue:
-    """Sources are scalars and tensors that broadcast to (M, N, batch). Sinks are stores, reductions and summaries.
+class Evaluator:
+    """An epilogue with no sinks. Its sources are scalars, and tensors that broadcast to (M, N, batch).
 
-    For each region: `prefetch` before the mainloop, `preload` while its last MMAs run, then `store`. A reduction's
-    entry in `outputs` is the tensor of its partial results, and its entry in `reduced` the axes that it folds.
-    Without `staging`, which needs TMA, each lane stores its own elements. `ragged` is the scheduler's.
+    For each region: `prefetch` before the mainloop, `preload` while its last MMAs run, then take the `results`.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Mapping[str, Tensor | Indexed | Value],
+        types: Mapping[str, DType],
+        width: int,
+        working: DType,
+    ) -> None:
+        self.graph, self.types, self.width, self.working = graph, types, width, working
+        self.scalars = {name: x for name, x in inputs.items() if isinstance(x, Value)}
+        self.sources = {name: TensorSource(x) for name, x in inputs.items() if not isinstance(x, Value)}
+        self.preloaded: dict[str, Value] = {}
+
+    def prefetch(self, region: Region) -> None:
+        for source in self.sources.values():
+            source.prefetch(region)
+
+    def preload(self, region: Region, spare_registers: int) -> None:
+        """Load the whole region of as many operands as fit, smallest first. The rest come a fragment at a time."""
+        spare_registers -= self.width // 2 * (len(self.types) - 1)
+        if sum(source.registers(region) for source in self.sources.values()) > spare_registers:
+            fragment = region._replace(columns=self.width, slabs=1)
+            spare_registers -= sum(source.registers(fragment) for source in self.sources.values())
+        for name, source in sorted(self.sources.items(), key=lambda entry: entry[1].registers(region)):
+            spare_registers -= source.registers(region)
+            if spare_registers >= 0:
+                self.preloaded[name] = source.load(region)
+
+    def results(self, accumulator: Accumulator) -> Iterator[tuple[Index, Index, Region, Iterator[Value]]]:
+        """A traced loop over fragments: each one's slab, its piece of that, its region and the graph's outputs."""
+        whole = accumulator.region
+        for slab, piece in whole.pieces(self.width):
+            scheduling_fence()  # one piece at a time, so that its store runs under the next one's arithmetic
+            region, inputs = whole.piece(slab, piece, self.width), dict(self.scalars)
+            for name, source in self.sources.items():
+                if name in self.preloaded:
+                    inputs[name] = source.fragment(self.preloaded[name], whole, slab, piece, self.width).named(name)
+                else:
+                    inputs[name] = source.fragment(source.load(region), region, 0, 0, self.width).named(name)
+            products = accumulator.fragments(slab, piece, self.width)
+            yield slab, piece, region, evaluate(self.graph, products, inputs, self.working, self.types)
+
+
+class Epilogue(Evaluator):
+    """It takes the results to sinks: stores, reductions and summaries.
+
+    A reduction's entry in `outputs` is the tensor of its partial results, and its entry in `reduced` the axes that it
+    folds. Without `staging`, which needs TMA, each lane stores its own elements. `ragged` is the scheduler's.
     """
 
     def __init__(
@@ -44,12 +92,10 @@ class Epilogue:
         staging: Staging | None = None,
         ragged: str = "",
     ) -> None:
-        self.graph, self.width, self.working = graph, width, working
-        self.types = {
+        types = {
             name: f32 if isinstance(x, Quantized | Summarized) else unwrapped(x)[0].dtype for name, x in outputs.items()
         }
-        self.scalars = {name: x for name, x in inputs.items() if isinstance(x, Value)}
-        self.sources = {name: TensorSource(x) for name, x in inputs.items() if not isinstance(x, Value)}
+        super().__init__(graph, inputs, types, width, working)
         self.maps: list[tma.TensorMap] = []
 
         def sink(name: str, out: Any, reduction: str | None) -> Any:
@@ -62,35 +108,9 @@ class Epilogue:
             return store
 
         self.sinks = [sink(name, outputs[name], reduction) for name, _, reduction in graph.outputs]
-        self.preloaded: dict[str, Value] = {}
-
-    def prefetch(self, region: Region) -> None:
-        for source in self.sources.values():
-            source.prefetch(region)
-
-    def preload(self, region: Region, spare_registers: int) -> None:
-        """Load the whole region of as many operands as fit, smallest first. The rest come a fragment at a time."""
-        spare_registers -= self.width // 2 * (len(self.sinks) - 1)
-        if sum(source.registers(region) for source in self.sources.values()) > spare_registers:
-            fragment = region._replace(columns=self.width, slabs=1)
-            spare_registers -= sum(source.registers(fragment) for source in self.sources.values())
-        for name, source in sorted(self.sources.items(), key=lambda entry: entry[1].registers(region)):
-            spare_registers -= source.registers(region)
-            if spare_registers >= 0:
-                self.preloaded[name] = source.load(region)
 
     def store(self, accumulator: Accumulator) -> None:
-        whole = accumulator.region
-        for slab, piece in whole.pieces(self.width):
-            scheduling_fence()  # one piece at a time, so that its store runs under the next one's arithmetic
-            region, inputs = whole.piece(slab, piece, self.width), dict(self.scalars)
-            for name, source in self.sources.items():
-                if name in self.preloaded:
-                    inputs[name] = source.fragment(self.preloaded[name], whole, slab, piece, self.width).named(name)
-                else:
-                    inputs[name] = source.fragment(source.load(region), region, 0, 0, self.width).named(name)
-            products = accumulator.fragments(slab, piece, self.width)
-            results = evaluate(self.graph, products, inputs, self.working, self.types)
+        for _, _, region, results in self.results(accumulator):
             for result, sink in zip(results, self.sinks, strict=True):
                 sink.store(Fragment(result, region))
 

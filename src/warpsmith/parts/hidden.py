@@ -1,0 +1,75 @@
+"""One product's result, kept in registers as the next one's A."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ..dtypes import DType, u32
+from ..lang import Tensor, Value, join, lane_index, packed, registers, shuffle, unrolled, wgmma, where
+from ..layout import Layout
+from .epilogue.part import Evaluator
+from .mainloop import WgmmaMainloop
+from .pipeline import Loader, Pipeline, Slot
+from .region import Accumulator, Index, column_offset
+from .scheduler import Tile
+
+_K_BYTES = 32
+_WORDS = 4
+"""A lane's share of 16 rows by so many bytes of K: the A of one MMA."""
+
+
+class Hidden:
+    """A warp's `slabs` of 16 rows by `width`, as an MMA takes its A: for each 32 bytes of K, a fragment of each slab.
+
+    Only the first `n` columns exist. The others are zeros, even where an infinity has met the zeros beyond B's edge.
+    """
+
+    def __init__(self, dtype: DType, slabs: int, width: int, n: Value) -> None:
+        self.dtype, self.slabs, self.width, self.n = dtype, slabs, width, n
+        self.words = registers(u32, slabs * width * dtype.itemsize * _WORDS // _K_BYTES).named("hidden")
+
+    def keep(self, epilogue: Evaluator, accumulator: Accumulator, first: Index = 0) -> None:
+        """The one output of that epilogue, as the columns from `first` on."""
+        per_fragment = _K_BYTES // self.dtype.itemsize
+        for slab, piece, region, (result,) in epilogue.results(accumulator):
+            room = self.n - region.lane_column(0)
+            exists = join(column_offset(j) < room for j in range(region.columns // 4))
+            values = where(exists.view(Layout((2, 2, region.columns // 8), (1, 0, 2))), result, 0).to(self.dtype)
+            words = values.reinterpret(u32) if self.dtype.width == 16 else _in_fours(values)
+            for i in range(region.columns // per_fragment):
+                k = (first + piece * region.columns) // per_fragment + i
+                self.words[(k * self.slabs + slab) * _WORDS] = words.chunk(i, _WORDS)
+
+    def columns(self, index: Index, count: int) -> Value:
+        """The `index`th run of so many."""
+        return self.words.chunk(index, len(self.words) * count // self.width).reinterpret(self.dtype)
+
+
+def _in_fours(values: Value) -> Value:
+    """An accumulator gives a lane two neighbours in every 8 columns, and an A of bytes four in every 16."""
+    lane, blocks = lane_index(), len(values) // 8
+    # Each word has one row's pairs from 16 columns. A lane wants the same half of those of two others.
+    pairs = values.view(Layout((2, 2, 2, blocks), (1, 4, 2, 8))).reinterpret(u32)
+    source, halves = lane - lane % 4 + lane % 2 * 2, where(lane % 4 < 2, 0x5410, 0x7632)
+    return join(packed.prmt(shuffle(word, source), shuffle(word, source + 1), halves) for word in pairs)
+
+
+class ChainedMainloop(WgmmaMainloop):
+    """For one of several products. ptxas keeps an accumulator that starts undefined alive during the others too."""
+
+    FILL = 0
+
+
+class HiddenMainloop(ChainedMainloop):
+    """It multiplies a warpgroup's `Hidden` by B. Its steps are unrolled, as each picks other registers."""
+
+    def __init__(self, ring: Pipeline, hidden: Hidden, b: Loader, place: Value | int, *others: Any) -> None:
+        super().__init__(ring, b, b, place, hidden.slabs * wgmma.ROWS, *others)
+        self.hidden = hidden
+
+    def _steps(self, tile: Tile) -> Iterator[Value]:
+        for step in unrolled(self.hidden.width // self.k):
+            self.step = step
+            yield step
+
+    def _own_rows(self, slot: Slot) -> Sequence[Tensor | Value]:
+        return [self.hidden.columns(self.step, self.k)]
