@@ -145,5 +145,5 @@ class ChainedConv(Chain):
         numbers = {name: x for name in graph.inputs if isinstance(x := inputs[name], int)}
         outputs = {graph.outputs[0].name: result}
         return ConvProblem(
-            "fprop", shapes, image, weight, None, graph, arrays, numbers, outputs, False, self.controls, {}
+            "fprop", shapes, image, weight, None, graph, arrays, numbers, outputs, False, self.controls, {}, {}
         )
