@@ -21,18 +21,19 @@ from ..lang import (
     when,
 )
 from ..parts import Accumulator, Share, Staging, Tile, produce
+from ..parts.chained_mainloops import ChainedMainloop, HiddenMainloop
 from ..parts.epilogue import Epilogue, Graph
-from ..parts.epilogue.part import Evaluator, working_type
-from ..parts.hidden import ChainedMainloop, Hidden, HiddenMainloop
+from ..parts.hidden import Hidden, hidden_epilogue
 from ..parts.overlaid import overlaid
 from ..parts.producer import fill
 from .chain_config import ChainConfig
+from .wgmma_config import WgmmaConfig
 
 Inputs = Mapping[str, Tensor | Value]
 
 
 def wgmma_chain(
-    config: ChainConfig,
+    config: ChainConfig[WgmmaConfig],
     graphs: tuple[Graph, Graph],
     working: DType,
     a: Tensor,
@@ -53,11 +54,9 @@ def wgmma_chain(
     ragged, staging, second_steps = scheduler.ragged, Staging(first.staging), config.hidden // depth
     loaders0 = first.loader(a, "m", tile_m, Share(), ragged), first.loader(b0, "n", tile_n, cluster.sharing_b(), ragged)
     loader1 = second.loader(b1, "n", tile_p, cluster.sharing_b(), ragged)
-    types, width = {graphs[0].outputs[0].name: a.dtype}, first.fragment_width(1, graphs[0])
-    width = max(width, 32 // a.dtype.itemsize)
-    epilogue0 = Evaluator(graphs[0], inputs0, types, width, working_type(precision.accumulator, [a.dtype]))
-    width = second.fragment_width(1, graphs[1])
-    epilogue1 = Epilogue(graphs[1], inputs1, outputs, {}, (m, p), width, working, staging, ragged)
+    width0, width1 = first.fragment_width(1, graphs[0]), second.fragment_width(1, graphs[1])
+    epilogue0 = hidden_epilogue(graphs[0], inputs0, a.dtype, width0)
+    epilogue1 = Epilogue(graphs[1], inputs1, outputs, {}, (m, p), width1, working, staging, ragged)
     with when(warp_index() == 1), when(elect_one()):
         for tensor_map in (*loaders0[0].maps, *loaders0[1].maps, *loader1.maps, *epilogue1.maps):
             tensor_map.prefetch()
@@ -80,15 +79,13 @@ def wgmma_chain(
         produce(ring0, loaders0, scheduler, fill_for)
 
     with role("consumer", warps=4 * first.consumers, registers=first.consumer_registers if trades else None) as warps:
-        consumer, steps = (
-            (warp_index() - warps.start) // 4,
-            on_host(ceil_div(p, tile_p) * second_steps + config.passes * scheduler.steps),
-        )
+        consumer = (warp_index() - warps.start) // 4
+        stages = on_host(config.passes * scheduler.steps + ceil_div(p, tile_p) * second_steps)
         mainloop0 = ChainedMainloop(ring0, *loaders0, consumer, first.rows, precision)
         if ragged:
             wait_for_previous_kernel()
         with staging.held_by(warps):
-            for rows in mainloop0.busy_tiles(tile._replace(k_end=steps) for tile in scheduler.tiles()):
+            for rows in mainloop0.busy_tiles(tile._replace(k_end=stages) for tile in scheduler.tiles()):
                 hidden = Hidden(a.dtype, first.rows // wgmma.ROWS, config.hidden, n)
                 mainloop1 = HiddenMainloop(ring1, hidden, loader1, consumer, precision)
                 epilogue1.prefetch(mainloop1.region(rows, tile_p))

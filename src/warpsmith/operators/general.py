@@ -84,8 +84,7 @@ class GeneralGemm(BuiltinGemm):
         for m, n, k, batches in problem.likely_sizes:
             estimate = general_menu.seconds(self.design.config, m, n, k, batches, card.sms, len(problem.weights))
             each.append(estimate + (m * a + n * len(problem.weights) * b) * k * batches / card.bandwidth / 1e9)
-        # Of those that a card can run, the ones written for older cards come last.
-        return sum(each) / len(each) * (2 + list(_GENERATIONS).index(self.design.generation)) / 2
+        return sum(each) / len(each) * handicap(self.design.generation)
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         problem = self._arrange(problem)
@@ -93,7 +92,7 @@ class GeneralGemm(BuiltinGemm):
         if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
             config = replace(config, scheduler=PersistentScheduler)
         launches = GemmLaunches(problem, config, Targets(Arch(self.design.generation), card), earlier)
-        a, b = (_reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
+        a, b = (reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
         launches.read(a, b)
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(
@@ -123,7 +122,12 @@ class GroupedGeneralGemm(GeneralGemm):
         return Form.every_grouped(args, ["any"])
 
 
-def _reading(matrix: Array, config: GeneralConfig, side: str, ragged: str) -> tuple[Reader, int]:
+def handicap(generation: int) -> float:
+    """Of the kernels that a card can run, the ones written for older cards come last."""
+    return (2 + list(_GENERATIONS).index(generation)) / 2
+
+
+def reading(matrix: Array, config: GeneralConfig, side: str, ragged: str) -> tuple[Reader, int]:
     """What is to be widened is read wherever it lies, and so is a list of problems."""
     if config.precision.widens and matrix.dtype.itemsize == 1:
         return run_type, 1

@@ -17,7 +17,7 @@ from .builtin_operator import AnyProblem, BuiltinOperator
 from .conv_problem import ConvProblem
 from .depthwise import DepthwiseConv
 from .forms import Form
-from .fusions.chain_operators import WgmmaChain
+from .fusions.chain_operators import MmaChain, WgmmaChain
 from .fusions.composed import GeneralFusion, WgmmaFusion
 from .fusions.operator import FusedOperator
 from .fusions.problem import FusedProblem
@@ -33,7 +33,7 @@ FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
 """The first that can run a problem does."""
 CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, GeneralConv)
 """Likewise."""
-FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion, WgmmaChain), (GeneralFusion,))
+FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion, WgmmaChain), (GeneralFusion, MmaChain))
 """Likewise, where the families of one tuple are ranked together."""
 _ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
 _ATTENTIONS: tuple[type[Operator], ...] = (WgmmaAttention, MmaAttention)

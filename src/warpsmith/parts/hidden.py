@@ -1,16 +1,13 @@
 """One product's result, kept in registers as the next one's A."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-from ..dtypes import DType, u32
-from ..lang import Tensor, Value, join, lane_index, packed, registers, shuffle, unrolled, wgmma, where
+from ..dtypes import DType, f32, u32
+from ..lang import Tensor, Value, join, lane_index, packed, registers, shuffle, where
 from ..layout import Layout
+from .epilogue import Graph
 from .epilogue.part import Evaluator
-from .mainloop import WgmmaMainloop
-from .pipeline import Loader, Pipeline, Slot
 from .region import Accumulator, Index, column_offset
-from .scheduler import Tile
 
 _K_BYTES = 32
 _WORDS = 4
@@ -40,8 +37,13 @@ class Hidden:
                 self.words[(k * self.slabs + slab) * _WORDS] = words.chunk(i, _WORDS)
 
     def columns(self, index: Index, count: int) -> Value:
-        """The `index`th run of so many."""
-        return self.words.chunk(index, len(self.words) * count // self.width).reinterpret(self.dtype)
+        """The words of the `index`th run of so many."""
+        return self.words.chunk(index, len(self.words) * count // self.width)
+
+
+def hidden_epilogue(graph: Graph, inputs: Mapping[str, Tensor | Value], dtype: DType, width: int) -> Evaluator:
+    """For `Hidden.keep`, which takes whole fragments of A."""
+    return Evaluator(graph, inputs, {graph.outputs[0].name: dtype}, max(width, _K_BYTES // dtype.itemsize), f32)
 
 
 def _in_fours(values: Value) -> Value:
@@ -51,25 +53,3 @@ def _in_fours(values: Value) -> Value:
     pairs = values.view(Layout((2, 2, 2, blocks), (1, 4, 2, 8))).reinterpret(u32)
     source, halves = lane - lane % 4 + lane % 2 * 2, where(lane % 4 < 2, 0x5410, 0x7632)
     return join(packed.prmt(shuffle(word, source), shuffle(word, source + 1), halves) for word in pairs)
-
-
-class ChainedMainloop(WgmmaMainloop):
-    """For one of several products. ptxas keeps an accumulator that starts undefined alive during the others too."""
-
-    FILL = 0
-
-
-class HiddenMainloop(ChainedMainloop):
-    """It multiplies a warpgroup's `Hidden` by B. Its steps are unrolled, as each picks other registers."""
-
-    def __init__(self, ring: Pipeline, hidden: Hidden, b: Loader, place: Value | int, *others: Any) -> None:
-        super().__init__(ring, b, b, place, hidden.slabs * wgmma.ROWS, *others)
-        self.hidden = hidden
-
-    def _steps(self, tile: Tile) -> Iterator[Value]:
-        for step in unrolled(self.hidden.width // self.k):
-            self.step = step
-            yield step
-
-    def _own_rows(self, slot: Slot) -> Sequence[Tensor | Value]:
-        return [self.hidden.columns(self.step, self.k)]

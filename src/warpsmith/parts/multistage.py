@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import accumulate
 
 from ..dtypes import u8
-from ..lang import Value, copies, loop, scheduling_fence, shared, sync_block, variable, where
+from ..lang import Tensor, TensorSpec, Value, copies, loop, scheduling_fence, shared, sync_block, variable, where
 from .scheduler import Tile
 from .thread_loader import ThreadLoader
 
@@ -21,13 +21,15 @@ class Multistage:
     Steps and slices both go from the last to the first, so the order of a sum does not depend on the tile.
     """
 
-    def __init__(self, stages: int, loaders: Sequence[ThreadLoader]) -> None:
+    def __init__(self, stages: int, loaders: Sequence[ThreadLoader], within: "Multistage | None" = None) -> None:
+        """It may take turns with another ring, `within` whose memory it then lies."""
         if stages < 2:
             raise ValueError(f"a ring needs 2 stages or more, not {stages}")
         self.stages, self.loaders = stages, loaders
         self.is_async = any(loader.is_async for loader in loaders)
         *self.offsets, self.stage_bytes = accumulate((loader.tile.size_bytes for loader in loaders), initial=0)
-        self.storage = shared(u8, stages * self.stage_bytes, name="ring")
+        size = stages * self.stage_bytes
+        self.storage: Tensor = TensorSpec(u8, size).bind(within.storage) if within else shared(u8, size, name="ring")
 
     def stream(self, tile: Tile, slices: int, read: Callable[[Stage, int], list[Value]]) -> Iterator[list[Value]]:
         """A traced loop over the tile's steps, which yields what `read(stage, slice)` gave for each slice."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from ..dtypes import DType
 from ..lang import Tensor, Value
 from ..lang.tensor import hardware_swizzle
-from ..layout import Layout, Swizzle, cosize, size
+from ..layout import Layout, Swizzle, cosize, make_layout, size
 from .region import Index
 
 BANK_BYTES = 128
@@ -50,6 +50,9 @@ class SharedTile(NamedTuple):
     @property
     def size_bytes(self) -> int:
         return -(-int(cosize(self.layout)) * self.dtype.itemsize // BANK_BYTES) * BANK_BYTES
+
+    def transposed(self) -> Self:
+        return self._replace(layout=make_layout(self.layout[1], self.layout[0]))
 
     def place(self, row: Index, k: Index) -> Index:
         """In bytes from the start."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from math import prod
 from typing import Any, ClassVar, Self
 
 from ...dtypes import DType, bf16, f16, f32, i8, i32, i64
@@ -54,6 +55,14 @@ class Chain(FusedProblem):
             raise ValueError("`precision` is 'int4', and the hidden values are whole bytes; leave it out")
         return super().pose(arrays, numbers, options, controls)
 
+    @property
+    def traffic(self) -> float:
+        """The bytes of `c`. One kernel reads those under its first product, and two cannot."""
+        if not (c := self.matrices.get("c")):
+            return 0.0
+        each = (extent for extent, stride in zip(c.array.shape, c.array.strides, strict=True) if stride != 0)
+        return prod(each) * c.array.dtype.itemsize
+
     def epilogues(self) -> list[tuple[Graph, Inputs]]:
         """The first gives "hidden", and the second "out"."""
         first, second = (
@@ -99,7 +108,10 @@ class ChainedMatmul(Chain):
                 f"`a`, `b0` and `b1` are {a}, {weights[0]} and {weights[1]}. With {count} `offsets` they must be "
                 f"(M, K), ({count}, K, N) and ({count}, N, P); give each group's end, with no leading zero"
             )
-        shapes = super().shapes({name: _per_group(name, x) for name, x in read.items() if name != "offsets"}, options)
+        seen = {name: _per_group(name, x) for name, x in read.items() if name != "offsets"}
+        for name in (name for name, x in seen.items() if x is not read[name] and x.shape[0] not in (1, count)):
+            raise ValueError(f"`{name}` is {read[name].shape}, and its first axis must have the {count} groups")
+        shapes = super().shapes(seen, options)
         return shapes | {"offsets": offsets.shape, "out": shapes["out"][1:]}
 
     @classmethod
@@ -135,6 +147,7 @@ class ChainedMatmul(Chain):
             hidden = hidden._replace(array=first_batch(hidden.array)._replace(shape=(m, n, self.batches)))
         steps.multiply(0, self["a"], self["b0"], *first, {"hidden": hidden}, groups=groups)
         steps.multiply(1, hidden, self["b1"], *second, {"out": self["out"]}, groups=groups)
+        steps.traffic = self.traffic
 
     def on_chip(self, by_tma: bool, taps: int = 0) -> Products | str:
         def products() -> Any:

@@ -2,69 +2,84 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import Any
 
 from ...arch import SM90A, Arch
-from ...kernels.chain_config import ChainConfig
-from ...kernels.halo_config import HaloConfig
+from ...kernels.chain_config import ChainConfig, for_wgmma
+from ...kernels.mma_chain import mma_chain
 from ...kernels.wgmma_chain import wgmma_chain
-from ...parts import GroupedScheduler
+from ...parts import GroupedScheduler, PersistentScheduler, TilePerBlock
 from ...parts.precision import HALF, INT8
-from .. import cost, menu
+from .. import cost, general, menu
 from ..arguments import RuntimeArguments
 from ..builtin import GemmDesignMetadata
+from ..builtin_operator import verdict
 from ..forms import Form
 from ..hopper import WgmmaGemm, by_tma, operator_of
+from ..matrices import transposed
 from ..metadata import OperatorMetadata
+from ..mma import AmpereMma
 from ..plans import Launches, Targets
-from ..schedule import GemmLaunches
+from ..problem import GemmProblem
+from ..schedule import GemmLaunches, Reader
 from ..status import Status
-from ..symbols import typical
+from ..symbols import divisor, typical
+from ..targets import TargetSm
 from . import chain_menu
 from .arguments import FusedArguments
 from .chain import Chain, Products
 from .operator import FusedDesignMetadata, FusedOperator
 from .problem import FUSIONS, FusedProblem
 
+_AMPERE = 80
+
 
 @dataclass(unsafe_hash=True, kw_only=True)
 class ChainDesignMetadata(FusedDesignMetadata):
     """The shapes here are those of its first product."""
 
-    config: ChainConfig
-    gemm: WgmmaGemm
-    """What would run that alone."""
+    config: ChainConfig[Any]
+    gemm: WgmmaGemm | None = None
+    """What would run that alone, on Hopper."""
+    method = "on_chip"
 
 
-class WgmmaChain(FusedOperator):
-    """Hopper's two products in one kernel."""
-
-    supported_args_type = FusedArguments
-    designed_for_min_cc = SM90A.cc
+class OnChip(FusedOperator):
     design: ChainDesignMetadata
+
+    @classmethod
+    @abstractmethod
+    def _menu(cls, kind: type[Chain], form: Form, cc: int | None) -> Sequence[OnChip]:
+        """Narrowest first."""
+
+    @abstractmethod
+    def _products(self, problem: Any) -> Any:
+        """As `Chain.on_chip` gives them."""
 
     @classmethod
     def of_form(
         cls, kind: type[FusedProblem], form: Form, problem: FusedProblem | None, cc: int | None, every: bool
     ) -> Sequence[FusedOperator]:
-        if not issubclass(kind, Chain) or cc not in (None, SM90A.cc) or form.precision not in (HALF, INT8):
-            return []
-        widths = list(chain_menu.WIDTHS)
-        widths = [x for x in widths if x >= typical(problem.sizes["n"])][:1] if problem else widths
-        choices = (x for hidden in widths for x in chain_menu.choices(hidden, kind.CONVOLVES))
-        return list(filter(None, (_operator(kind.FUNCTION, x, form) for x in choices)))
+        operators = cls._menu(kind, form, cc) if issubclass(kind, Chain) and form.precision in (HALF, INT8) else []
+        if not (problem and operators):
+            return operators
+        widths = [x.design.config.hidden for x in operators]
+        narrowest = next((width for width in widths if width >= typical(problem.sizes["n"])), widths[-1])
+        return [x for x in operators if x.design.config.hidden == narrowest]
 
     @classmethod
     def why_not(cls, args: RuntimeArguments) -> Status:
         assert isinstance(args, FusedArguments)
         if not issubclass(FUSIONS[args.function], Chain):
             return Status.fail(f"it is for two products in a row with nothing between, which {args.function} is not")
-        return super().why_not(args)
+        operators = list(cls._generate_operators(lambda _: True, None, None, args))
+        return verdict(operators, args.problem().form, args) if operators else super().why_not(args)
 
-    def objection(self, problem: Any) -> str | None:
+    def objection(self, problem: FusedProblem) -> str | None:
         if (reason := super().objection(problem)) or problem.is_empty:
             return reason
         if (n := problem.sizes["n"]) > self.design.config.hidden:
@@ -73,63 +88,151 @@ class WgmmaChain(FusedOperator):
             return products
         return "K is empty" if products[0].size[2] == 0 else None
 
+    def _simulated_seconds(self, problem: FusedProblem) -> float:
+        each = (cost.simulated_seconds(*x.likely_sizes[-1]) for x in self._products(problem))
+        return sum(each) * (2 if self.design.gemm else 20)
+
+
+class WgmmaChain(OnChip):
+    """Hopper's two products in one kernel."""
+
+    supported_args_type = FusedArguments
+    designed_for_min_cc = SM90A.cc
+
+    @classmethod
+    def _menu(cls, kind: type[Chain], form: Form, cc: int | None) -> Sequence[OnChip]:
+        return _by_wgmma(kind.FUNCTION, form) if cc in (None, SM90A.cc) else []
+
     def _products(self, problem: Any) -> Any:
-        first = self.design.config.first
-        return problem.on_chip(True, first.taps if isinstance(first, HaloConfig) else 0)
+        return problem.on_chip(by_tma=True, taps=getattr(self.design.config.first, "taps", 0))
 
     def _arrange(self, problem: FusedProblem) -> tuple[Products, tuple[int, int, int]]:
-        """As the kernel will see them, and the contiguous modes of A and of both B. Both are stacked, or neither."""
+        """As the kernel will see them, and the contiguous modes of A and of each B. Both are stacked, or neither."""
+        assert self.design.gemm
         first, second = products = self._products(problem)
         (tall0, modes0), (tall1, modes1) = map(self.design.gemm._arrange, products)
         return (products if tall0 is first or tall1 is second else (tall0, tall1)), (*modes0, modes1[1])
 
-    def _seconds(self, problem: FusedProblem, card: cost.Card) -> float:
+    def _seconds(self, problem: Any, card: cost.Card) -> float:
         if problem.is_empty:
             return 0.0
-        (first, second), each = self._arrange(problem)[0], []
+        (first, second), gemm, each = self._arrange(problem)[0], self.design.gemm, []
+        assert gemm
         waits = any(x.label in second.unfoldings for x in second.inputs.values())
-        works = zip(self.design.gemm._works(first), self.design.gemm._works(second), first.likely_sizes, strict=True)
-        for *pair, (m, _, _, batches) in works:
-            work0, work1 = (x._replace(m=m, batches=batches) for x in pair)
-            each.append(chain_menu.seconds(self.design.config, work0, work1, card, waits))
+        for *works, (m, _, _, batches) in zip(gemm._works(first), gemm._works(second), first.likely_sizes, strict=True):
+            work0, work1 = (x._replace(m=m, batches=batches) for x in works)
+            each.append(chain_menu.seconds(self.design.config, work0, work1, card, problem.traffic, waits))
         return sum(each) / len(each)
 
-    def _simulated_seconds(self, problem: FusedProblem) -> float:
-        return 2 * sum(map(self.design.gemm._simulated_seconds, self._products(problem)))
+    def _launches(self, problem: FusedProblem, card: Arch, sms: int) -> Launches:
+        ((first, second), modes), config = self._arrange(problem), self.design.config
+        a, b0, b1 = ((partial(by_tma, mode, False), mode) for mode in modes)
+        launches = ChainLaunches(first, config.first, Targets(SM90A, SM90A))
+        launches.read(a, b0)
+        launches.chain(wgmma_chain, _changed(config, unfolds=launches.unfolds), second, b1)
+        return launches
+
+
+class MmaChain(OnChip):
+    """Two products in one kernel by mma.sync, for the other cards from sm_80 on."""
+
+    supported_args_type = FusedArguments
+    designed_for_min_cc = _AMPERE
+
+    @classmethod
+    def _menu(cls, kind: type[Chain], form: Form, cc: int | None) -> Sequence[OnChip]:
+        return _by_mma(kind.FUNCTION, form) if cc is None or cc >= _AMPERE else []
+
+    def _products(self, problem: Any) -> Any:
+        if isinstance(products := problem.on_chip(by_tma=False), str) or typical(products[0].size[3]) == 1:
+            return products
+        tall = [x.remembered("stacked", x.stacked) for x in products]
+        return tall if all(tall) else products
+
+    def objection(self, problem: FusedProblem) -> str | None:
+        vector = 16 // self.design.form.a_dtype.itemsize
+        if (reason := super().objection(problem)) or divisor(vector, problem.sizes["n"]) == vector:
+            return reason
+        return f"it reads whole vectors of the second weights, so N must be a multiple of {vector}"
+
+    def _seconds(self, problem: Any, card: cost.Card) -> float:
+        if problem.is_empty:
+            return 0.0
+        (first, second), size = self._products(problem), self.design.form.a_dtype.itemsize
+        each = [chain_menu.mma_seconds(self.design.config, x, second.size[1], size, card) for x in first.likely_sizes]
+        return float(sum(each) / len(each) * general.handicap(_AMPERE) + problem.traffic / card.bandwidth / 1e9)
 
     def _launches(self, problem: FusedProblem, card: Arch, sms: int) -> Launches:
-        (products, modes), config, targets = self._arrange(problem), self.design.config, Targets(SM90A, SM90A)
-        a, b0, b1 = ((partial(by_tma, mode, False), mode) for mode in modes)
-        first = ChainLaunches(products[0], config.first, targets)
-        first.read(a, b0)
-        first.chain(wgmma_chain, config.unfolding() if first.unfolds else config, products[1], b1)
-        return first
+        (first, second), config = self._products(problem), self.design.config
+        if problem.controls.max_sms and config.first.scheduler is TilePerBlock:  # as in the GEMM
+            config = _changed(config, scheduler=PersistentScheduler)
+        turned = second.b._replace(array=transposed(second.b.array))
+        sides = (first.a, "m"), (first.b, "n"), (turned, "n")
+        a, b0, b1 = (general.reading(x.array, config.first, side, first.ragged) for x, side in sides)
+        launches = ChainLaunches(first, config.first, Targets(Arch(_AMPERE), card))
+        launches.read(a, b0)
+        launches.chain(mma_chain, config, replace(second, weights={"b": turned}), b1)
+        return launches
 
 
 class ChainLaunches(GemmLaunches):
     """They begin as those of the first product."""
 
-    def chain(self, kernel: Any, config: Any, following: Any, weights: Any) -> None:
-        """After `read`. `weights` is the like of its arguments, for the B of the product that is `following`."""
+    def chain(
+        self, kernel: Callable[..., None], config: ChainConfig[Any], following: GemmProblem, b: tuple[Reader, int]
+    ) -> None:
+        """In place of `multiply`. `b` is as in `read`, for the product that is `following`."""
         second, (lefts, rights) = ChainLaunches(following, self.config, self.targets, self), self.operands
         second.may_gather = False
-        b1 = second._operand(following.b, following.a, "nkl", *weights)
+        operands = lefts["a"], rights["b"], second._operand(following.b, following.a, "nkl", *b)
         self.repacked_bytes += second.repacked_bytes
         (_, inputs0, _), (_, inputs1, outputs) = self._epilogue(0), second._epilogue(0)
-        graphs, operands = (self.problem.graph, following.graph), (lefts["a"], rights["b"], b1)
+        graphs = self.problem.graph, following.graph
         self.add(kernel, config, graphs, second.working, *operands, inputs0, inputs1, outputs, self._groups())
 
 
-@lru_cache(maxsize=4096)
-def _operator(function: str, choice: chain_menu.Choice, form: Form) -> WgmmaChain | None:
+def _changed(config: ChainConfig[Any], **changes: Any) -> ChainConfig[Any]:
+    return replace(config, first=replace(config.first, **changes), second=replace(config.second, **changes))
+
+
+@cache
+def _by_wgmma(function: str, form: Form) -> list[OnChip]:
+    operators = []
+    for first, hidden, columns in chain_menu.choices(FUSIONS[function].CONVOLVES):
+        gemm = operator_of(
+            menu.Choice(replace(first, scheduler=GroupedScheduler) if form.groups else first), form, None
+        )
+        assert gemm
+        config = for_wgmma(gemm.config, hidden, columns, form.a_dtype.itemsize)
+        shared = {x.name: getattr(gemm.design, x.name) for x in fields(GemmDesignMetadata)}
+        design = ChainDesignMetadata(**shared, function=function, config=config, gemm=gemm)
+        traits = [*gemm.design.choice.traits(), *["paired"] * bool(first.blocks_per_sm)]
+        operators.append(_named(WgmmaChain, "wgmma", "90a", design, traits))
+    return operators
+
+
+@cache
+def _by_mma(function: str, form: Form) -> list[OnChip]:
+    operators = []
+    for plain in chain_menu.mma_configs(form.precision, form.a_dtype.itemsize):
+        config = _changed(plain, scheduler=GroupedScheduler) if form.groups else plain
+        design = ChainDesignMetadata(
+            mma_instruction_type=AmpereMma,
+            tile_shape=config.first.tile,
+            cluster_shape=(1, 1, 1),
+            num_smem_stages=config.first.stages,
+            form=form,
+            scheduler=config.first.scheduler,
+            function=function,
+            config=config,
+        )
+        operators.append(_named(MmaChain, "mma", str(_AMPERE), design, [f"sm{_AMPERE}"]))
+    return operators
+
+
+def _named(family: type[OnChip], unit: str, target: str, design: ChainDesignMetadata, traits: Iterable[str]) -> OnChip:
     """Tuning files hold these names, so a name must go on meaning the same configuration."""
-    first = menu.Choice(replace(choice.first, scheduler=GroupedScheduler) if form.groups else choice.first)
-    if not (gemm := operator_of(first, form, None)):
-        return None
-    config = ChainConfig.around(gemm.config, choice.hidden, choice.columns, form.a_dtype.itemsize)
-    shared = {x.name: getattr(gemm.design, x.name) for x in fields(GemmDesignMetadata)}
-    design = ChainDesignMetadata(**shared, function=function, config=config, gemm=gemm)
-    shapes = gemm.metadata.operator_name[gemm.metadata.operator_name.index(".tile") :]
-    traits = f".hidden{choice.hidden}.columns{choice.columns}" + ".paired" * bool(config.first.blocks_per_sm)
-    name = f"warpsmith.wgmma_{function}.{design.subject()}.on_chip{shapes}{traits}"
-    return WgmmaChain(OperatorMetadata(name, WgmmaChain, gemm.metadata.supported_targets, design.operands(), design))
+    tile, cluster = ("x".join(map(str, shape)) for shape in (design.tile_shape, design.cluster_shape[:2]))
+    shapes = f"tile{tile}.cluster{cluster}.hidden{design.config.hidden}.columns{design.config.second.tile[1]}"
+    name = ".".join(["warpsmith", f"{unit}_{design.function}", design.subject(), design.method, shapes, *traits])
+    return family(OperatorMetadata(name, family, [TargetSm(target)], design.operands(), design))

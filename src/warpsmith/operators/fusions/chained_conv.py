@@ -9,7 +9,7 @@ from ...runtime.program import Array
 from ..conv_problem import ConvProblem
 from ..geometry import Geometry, Shapes, Window
 from ..lowering import is_beyond_tma, lowered, lowered_with_halo
-from ..matrices import broadcast
+from ..matrices import broadcast, first_batch
 from ..plans import LINE
 from ..problem import GemmProblem
 from .chain import Chain, ChainOptions, Products
@@ -88,13 +88,20 @@ class ChainedConv(Chain):
         return 1
 
     def solve(self, method: str, steps: Steps) -> None:
-        b, n, y, x = (shapes := self._shapes).output
-        rows = steps.matrix("hidden", element := self["input"].array.dtype, b * y * x, n, 1)
-        pixel = rows.array.strides[0]
-        hidden = rows._replace(array=Array(0, element, shapes.output, (y * x * pixel, 1, x * pixel, pixel)))
-        steps.convolve(0, self._convolution(0, shapes, self["input"], self["weight0"], hidden))
-        pointwise = Shapes(shapes.output, self["weight1"].array.shape, self["out"].array.shape, (_ONE_TAP,) * 2, 1)
-        steps.convolve(1, self._convolution(1, pointwise, hidden, self["weight1"], self["out"]))
+        b, n, y, x = self._shapes.output
+        rows = steps.matrix("hidden", self["input"].array.dtype, b * y * x, n, 1)
+        for which, convolution in enumerate(self.remembered(rows.slot, lambda: self._apart(rows))):
+            steps.convolve(which, convolution)
+        steps.traffic = self.traffic
+
+    def _apart(self, rows: Argument) -> tuple[ConvProblem, ConvProblem]:
+        """With those `rows` as the hidden image's pixels."""
+        shapes, weight1, out = self._shapes, self["weight1"], self["out"]
+        (y, x), pixel = shapes.output[2:], rows.array.strides[0]
+        hidden = rows._replace(array=Array(0, rows.array.dtype, shapes.output, (y * x * pixel, 1, x * pixel, pixel)))
+        pointwise = Shapes(shapes.output, weight1.array.shape, out.array.shape, (_ONE_TAP,) * 2, 1)
+        first = self._convolution(0, shapes, self["input"], self["weight0"], hidden)
+        return first, self._convolution(1, pointwise, hidden, weight1, out)
 
     def on_chip(self, by_tma: bool, taps: int = 0) -> Products | str:
         return self.remembered(("products", by_tma, taps), lambda: self._on_chip(by_tma, taps))
@@ -106,13 +113,10 @@ class ChainedConv(Chain):
         if shapes.groups > 1:
             return f"a block needs all of a pixel's channels, and groups={shapes.groups} would part them"
 
-        def as_gemm(which: int, channels: int) -> GemmProblem | None:
-            own = shapes._replace(
-                filter=(channels, *shapes.filter[1:]), output=(shapes.output[0], channels, *shapes.output[2:])
-            )
-            weight, result = (
-                x._replace(array=x.array._replace(shape=s)) for x, s in ((weight0, own.filter), (out, own.output))
-            )
+        def as_gemm(which: int, filters: int) -> GemmProblem | None:
+            weight = _seen_as(weight0, (filters, *shapes.filter[1:]))
+            result = _seen_as(out, (shapes.output[0], filters, *shapes.output[2:]))
+            own = shapes._replace(filter=weight.array.shape, output=result.array.shape)
             problem = self._convolution(which, own, self["input"], weight, result)
             return lowered_with_halo(problem, taps) if taps else lowered(problem, by_tma)
 
@@ -123,13 +127,9 @@ class ChainedConv(Chain):
             return "the stride, the padding or the dilation is beyond TMA's im2col mode"
         (m, _, _, batches), element = first.size, weight1.array.dtype
         hidden = Argument("hidden", out.slot, Array(0, element, (m, n, batches), (LINE, 1, m * LINE)))
-        b = weight1._replace(
-            array=weight1.array._replace(shape=(p, n, batches), strides=(*weight1.array.strides[:2], 0))
-        )
-        unfoldings = {
-            label: x for label, x in second.unfoldings.items() if label not in (second.a.label, second.b.label)
-        }
-        return first, replace(second, a=hidden, weights={"b": b}, unfoldings=unfoldings)
+        b = _seen_as(weight1._replace(array=first_batch(weight1.array)), (p, n, batches))
+        kept = {label: x for label, x in second.unfoldings.items() if label not in (second.a.label, second.b.label)}
+        return first, replace(second, a=hidden, weights={"b": b}, unfoldings=kept)
 
     @property
     def _shapes(self) -> Shapes:
@@ -147,3 +147,7 @@ class ChainedConv(Chain):
         return ConvProblem(
             "fprop", shapes, image, weight, None, graph, arrays, numbers, outputs, False, self.controls, {}, {}
         )
+
+
+def _seen_as(x: Argument, shape: Shape) -> Argument:
+    return x._replace(array=x.array._replace(shape=shape))

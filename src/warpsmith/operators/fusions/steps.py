@@ -65,6 +65,8 @@ class Steps:
         self.memory = Launches(Targets(SM90A, SM90A))
         self.scratch = self.memory.scratch
         self.steps: list[Product | Pass] = []
+        self.traffic = 0.0
+        """Bytes that epilogues read, where they matter: the GEMM's model leaves them out."""
 
     def matrix(self, label: str, element: DType, rows: int, columns: int, batches: int) -> Argument:
         """Scratch memory whose rows start on cache lines."""
@@ -144,6 +146,7 @@ class Steps:
         passes = [x for x in self.steps if isinstance(x, Pass) and only is None]
         nanoseconds = (sum(x.work for x in products) + sum(x.work for x in passes)) / (_INSTRUCTIONS * card.sms)
         nanoseconds += sum(cost.RATES.second_kernel + x.traffic / card.bandwidth for x in passes)
+        nanoseconds += self.traffic / card.bandwidth if only is None else 0
         each: list[float] = [self.gemms[x.which]._seconds(x.problem, card) for x in products]
         return nanoseconds / 1e9 + sum(each)
 
