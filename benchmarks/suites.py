@@ -7,7 +7,20 @@ from torch.nn.functional import silu
 
 import warpsmith as ws
 
-from . import attention, conv, export, fusions, grouped, llama, precisions, quantize, quantized, training, tutorial
+from . import (
+    attention,
+    chained,
+    conv,
+    export,
+    fusions,
+    grouped,
+    llama,
+    precisions,
+    quantize,
+    quantized,
+    training,
+    tutorial,
+)
 from .case import Case, normal
 from .shapes import random_shapes
 from .trials import fastest
@@ -97,6 +110,7 @@ SUITES = {
     **conv.SUITES,
     **attention.SUITES,
     **fusions.SUITES,
+    **chained.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,
