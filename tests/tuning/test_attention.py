@@ -1,5 +1,7 @@
 """Attention in the tuning file, in warming up, in tuning and on the command line."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -7,11 +9,12 @@ import torch
 import warpsmith as ws
 from tests.attentions import assert_close, expected, operands
 from tests.support import bf16, f16, f32, warpsmith
+from tests.tuning import rows
 from tests.tuning.test_conv import in_torch, key
 from warpsmith.operators import cost, selection, tuned
 from warpsmith.runtime.cuda import gpu
 from warpsmith.runtime.simulator import Simulator
-from warpsmith.tuning import bench, compiling, judging, requests, shapes
+from warpsmith.tuning import bench, compiling, judging, requests
 from warpsmith.tuning.attention_reference import AttentionReference
 from warpsmith.tuning.bench import Bench
 from warpsmith.tuning.measuring import measure, programs
@@ -22,10 +25,7 @@ Q, K, V = operands(2, 4, 5, 16, 32, 2)
 LENGTHS, TABLE = np.zeros(2, np.int32), np.zeros((2, 3), np.int32)
 
 
-def shape_of(text):
-    sizes, *words = text.split()
-    cells = dict(zip(shapes.Attention.sizes(), sizes.split("x"), strict=True))
-    return shapes.parse(cells | {"operation": "attention"} | dict((*x.split("="), "yes")[:2] for x in words))
+shape_of = partial(rows.shape_of, operation="attention")
 
 
 def test_keys_keep_their_spelling():
@@ -120,8 +120,8 @@ def test_a_long_sequence_is_checked_in_whole_rows(fake, monkeypatch):
     monkeypatch.setattr(judging, "MAX_ELEMENTS", 64)
     workload = shape_of("1x1x100x100x8").workload(fake)
     data = Bench(workload, fake)
-    (rows,) = AttentionReference(workload.problem, data.on_host(data.initial), 1).expected
-    assert {0, 99} < set(rows.positions) and np.diff(rows.positions).max() < 32 and len(rows.positions) < 12
+    (checked,) = AttentionReference(workload.problem, data.on_host(data.initial), 1).expected
+    assert {0, 99} < set(checked.positions) and np.diff(checked.positions).max() < 32 and len(checked.positions) < 12
 
 
 @pytest.mark.parametrize("grows", ["batch", pytest.param("length", marks=slow), pytest.param("tokens", marks=slow)])

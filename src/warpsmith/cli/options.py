@@ -29,7 +29,8 @@ class Format(StrEnum):
 
 
 Command = Callable[..., None]
-_COLUMNS, _GEOMETRY, _ATTENTION = "Shapes (a file's own cells come first)", "Convolutions", "Attention"
+_COLUMNS, _GEOMETRY = "Shapes (a file's own cells come first)", "Convolutions"
+_ATTENTION, _FUSIONS = "Attention", "Fusions"
 
 
 def _column(metavar: str, text: str, panel: str = _COLUMNS) -> dict[str, Any]:
@@ -62,9 +63,20 @@ ATTENTION = {
     "kv_lengths": _flag("A table gives the keys in use.", _ATTENTION),
     "page": _column("KEYS", "The cache is paged, with so many in a page.", _ATTENTION),
     "dropout": _flag("Drop weights.", _ATTENTION),
-    "lse": _flag("Also give each row's log-sum-exp.", _ATTENTION),
+    "lse": _flag("Also give each row's log-sum-exp, here or in a matmul_softmax.", _ATTENTION),
 }
-SPECIAL = GEOMETRY | ATTENTION
+FUSIONS = {
+    "scaled": _flag("Each product has a factor, alpha.", _FUSIONS),
+    "top": _column("COUNT", "The greatest scores of a row that are kept. 2 by default.", _FUSIONS),
+    "sum_of": _column("NAME", "The operand to sum: a, which is the default, or b.", _FUSIONS),
+    "norm": _column("NAME", "layer or rms; the first by default.", _FUSIONS),
+    "norm_weight": _flag("Multiply the normed values by one for each column.", _FUSIONS),
+    "norm_bias": _flag("Then add one.", _FUSIONS),
+    "return_hidden": _flag("Also give what is normed.", _FUSIONS),
+    "residual": _flag("Add a whole matrix, or image.", _FUSIONS),
+    "hidden_activation": _column("NAME", "Between two chained products, such as relu.", _FUSIONS),
+}
+SPECIAL = GEOMETRY | ATTENTION | FUSIONS
 """The columns that no plain product has."""
 _SHOWN = {
     "operation": _column("NAME", f"One of {', '.join(shapes.OPERATIONS)}; the first by default."),
@@ -115,7 +127,7 @@ Shapes = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SHAPES",
-        help="Sizes as MxNxK, MxNxKxGROUPS, for a conv2d NxHxWxCxKxRxS, or for attention "
+        help="Sizes as MxNxK, MxNxKxGROUPS, for two products MxNxKxP, for a conv2d NxHxWxCxKxRxS, or for attention "
         "BATCHxHEADSxQUERIESxKEYSxSIZE; or CSV files of shapes. CUTLASS's --m, --n, --h, --pad_h and so on work too.",
     ),
 ]

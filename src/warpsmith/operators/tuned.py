@@ -166,8 +166,11 @@ def _fused_key(problem: FusedProblem) -> str:
     words = [problem.FUNCTION, *(f"{axis}={size}" for axis, size in sorted(problem.sizes.items()))]
     words += [f"batch={problem.batches}"] * (problem.batches > 1)
     for name, role in problem.ROLES.items():
-        if x := problem.matrices.get(name):
-            words.append(f"{name}={x.array.dtype.name}:{_layout(x.array, ('row', 'column'))}")
+        if (x := problem.matrices.get(name)) and role.use == "table":
+            words.append(name)
+        elif x:
+            layout = _image_layout(x.array) if problem.CONVOLVES else _layout(x.array, ("row", "column"))
+            words.append(f"{name}={x.array.dtype.name}:{layout}")
         elif name in problem.numbers and role.use == "factor":
             words.append(f"{name}=number")
     words += (f"options.{name}={value}".replace(" ", "") for name, value in _unusual(problem.options))

@@ -32,7 +32,7 @@ class ConvReference(Judge):
         pairs = [(a << 4 >> 4, b << 4 >> 4), (a >> 4, b >> 4)] if problem.controls.precision == "int4" else [(a, b)]
         read = {name: self._seen(inputs, x) for name, x in problem.inputs.items()}
         read |= {name: given[slot] for name, slot in problem.scalars.items()}
-        super().__init__(problem, [np.add.reduce([_convolved(problem, *pair) for pair in pairs])], read, error)
+        super().__init__(problem, [np.add.reduce([convolved(problem, *pair) for pair in pairs])], read, error)
         self.inputs_view = inputs
 
     def _actual(self, name: str, outputs: View) -> tuple[DType, NDArray[Any]]:
@@ -85,7 +85,7 @@ def _transformed(problem: ConvProblem, stored: NDArray[Any], inputs: View) -> ND
     return np.moveaxis(values, -1, 1).astype(stored.dtype)
 
 
-def _convolved(problem: ConvProblem, a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
+def convolved(problem: ConvProblem, a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
     """Meanwhile images are (group, N, *spatial, channel), and the filter is (*taps, group, K, C)."""
     shapes, windows, direction, groups = problem.shapes, problem.windows, problem.direction, problem.groups
     (k, c, *taps), inputs, outputs = shapes.filter, shapes.input[2:], shapes.output[2:]

@@ -94,14 +94,14 @@ class Judge(ABC):
     @cached_property
     def _sizes(self) -> dict[str, NDArray[Any]]:
         """What each element's error is relative to. A sum that cancels is no more exact than its neighbours."""
-        return {name: np.abs(x) + _typical(x) for name, x in self.expected.items()}
+        return {name: np.abs(x) + typical_size(x) for name, x in self.expected.items()}
 
     @cached_property
     def _sensitivities(self) -> dict[str, NDArray[Any]]:
         """How far each output moves when the products are as wrong as they may be."""
         moved = {name: np.zeros(x.shape) for name, x in self.expected.items()}
         for i, product in enumerate(self.products):
-            step = (self.product_error + self._epilogue_error) * (np.abs(product) + _typical(product))
+            step = (self.product_error + self._epilogue_error) * (np.abs(product) + typical_size(product))
             for nudged in (product - step, product + step):
                 for name, x in self._evaluate([*self.products[:i], nudged, *self.products[i + 1 :]]).items():
                     distance = np.nan_to_num(np.abs(x - self.expected[name]), nan=np.inf, posinf=np.inf)
@@ -152,7 +152,7 @@ def rounding(element: DType) -> float:
     return float(ml_dtypes.finfo(element.numpy).eps) if element.is_float else 0.0
 
 
-def _typical(x: NDArray[Any]) -> float:
+def typical_size(x: NDArray[Any]) -> float:
     """The mean size of the finite elements, and never 0."""
     finite = np.isfinite(x)
     return float(np.abs(x).sum(where=finite) / max(np.count_nonzero(finite), 1)) or 1.0

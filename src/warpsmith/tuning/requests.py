@@ -5,10 +5,10 @@ from typing import Any
 
 from ..functions.moe import moe
 from ..functions.requests import by_name
-from . import attention, conv, gemm
+from . import attention, conv, fusions, gemm
 from .workload import Requests, Workload
 
-_REQUESTS: Requests = {**gemm.REQUESTS, **conv.REQUESTS, **attention.REQUESTS}
+_REQUESTS: Requests = {**gemm.REQUESTS, **conv.REQUESTS, **attention.REQUESTS, **fusions.REQUESTS}
 
 
 def workload(function: Any, /, *arguments: Any, **options: Any) -> Workload:

@@ -24,9 +24,12 @@ class ShapeFile(NamedTuple):
 
 def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
     """`defaults` stand in for empty cells. A ValueError names each row that is bad, or that nothing can run."""
-    header, rows = _table(path, defaults or {})
+    header_line, header, rows = _table(path, defaults or {})
     columns = [_column(heading) for heading in header]
-    known = _known([*columns, *(defaults or {})])
+    operations = [cell for _, row in rows for column, cell in zip(columns, row, strict=False) if column == "operation"]
+    known = _known([*columns, *(defaults or {})], [*operations, (defaults or {}).get("operation", "")])
+    if repeated := [column for column in known if columns.count(column) > 1]:
+        raise ValueError(f"{path}, line {header_line}: there are two `{repeated[0]}` columns; remove one")
     found, faults = [], []
     for line, row in rows:
         is_comment = row[0].startswith("#") and not (columns[0] == "name" and any(row[1:]))
@@ -50,7 +53,7 @@ def read(path: Path, defaults: Mapping[str, str] | None = None) -> ShapeFile:
     return ShapeFile(found, [heading for heading in header if heading and _column(heading) not in known])
 
 
-def _table(path: Path, defaults: Iterable[str]) -> tuple[list[str], list[tuple[int, list[str]]]]:
+def _table(path: Path, defaults: Iterable[str]) -> tuple[int, list[str], list[tuple[int, list[str]]]]:
     """The header is the first row that names an operation's sizes. The delimiter is the one that finds such a row."""
     text = _text(path)
     for delimiter in _DELIMITERS:
@@ -59,13 +62,7 @@ def _table(path: Path, defaults: Iterable[str]) -> tuple[list[str], list[tuple[i
             line, header = next((line, row) for line, row in rows if _is_header(row, defaults))
         except (StopIteration, ValueError):  # the wrong delimiter can make quotes look wrong too
             continue
-        if repeated := [
-            column
-            for column in _known([*map(_column, header), *defaults])
-            if list(map(_column, header)).count(column) > 1
-        ]:
-            raise ValueError(f"{path}, line {line}: there are two `{repeated[0]}` columns; remove one")
-        return header, list(rows)
+        return line, header, list(rows)
     raise ValueError(f"{path} has no header; above the shapes, add a row that names the columns, such as m,n,k")
 
 
@@ -75,10 +72,12 @@ def _is_header(row: list[str], defaults: Iterable[str]) -> bool:
     return any(columns & {*x.sizes()} and columns.union(defaults) >= {*x.sizes()} for x in shapes.OPERATIONS.values())
 
 
-def _known(given: list[str]) -> list[str]:
-    """So a table of products may have a `d` or an `h` of its own."""
-    present = (x for x in shapes.FAMILIES if any({*given} >= {*kind.sizes()} for kind in x))
-    return ["operation", *dict.fromkeys(name for kinds in present for kind in kinds for name in kind.column_names())]
+def _known(given: list[str], operations: Iterable[str]) -> list[str]:
+    """So a table of products may have a `d`, an `h` or a `p` of its own. A fusion's columns count if it is named."""
+    named = {name.lower() for name in operations}
+    kinds = [kind for x in shapes.FAMILIES if any({*given} >= {*kind.sizes()} for kind in x) for kind in x]
+    kinds += (kind for kind in shapes.FUSIONS if named & {kind.operation, kind.exported_as})
+    return ["operation", *dict.fromkeys(name for kind in kinds for name in kind.column_names())]
 
 
 def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:

@@ -9,7 +9,7 @@ from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
 from .workload import Described, Signature, Use
 
-_OFFSETS = "contiguous; where each group's rows end, with no leading zero"
+OFFSETS = "contiguous; where each group's rows end, with no leading zero"
 _INDEX = "contiguous; which row of `a` each row takes. One out of range reads zeros"
 
 
@@ -22,10 +22,10 @@ def signature(problem: GemmProblem, is_batched: bool) -> Signature:
     sizes = dict(zip(("m", "n", "k", "batch")[: 3 + is_batched], problem.size, strict=False))
     if problem.groups and problem.groups.offsets:
         sizes["groups"] = problem.size[3]
-        arrays.append(_table(problem.groups.offsets, "groups", _OFFSETS))
+        arrays.append(table(problem.groups.offsets, "groups", OFFSETS))
     if index := problem.indices.get(problem.a.label):
         sizes["rows"] = index.extent
-        arrays.append(_table(index.table, "m", _INDEX))
+        arrays.append(table(index.table, "m", _INDEX))
     arrays += (_of_epilogue(problem, x, "input") for x in {x.slot: x for x in problem.inputs.values()}.values())
     for name, _, reduction in problem.graph.outputs:
         arrays.append(_of_epilogue(problem, problem.outputs[name], "reduction" if reduction else "output"))
@@ -39,7 +39,7 @@ def _names(problem: GemmProblem, x: Argument) -> tuple[str, str]:
     return "rows" if x.label in problem.indices else "m", "groups" if problem.groups else "batch"
 
 
-def _table(x: Argument, size: str, note: str) -> Described:
+def table(x: Argument, size: str, note: str) -> Described:
     return Described(x, "table", ("",), (), lambda sizes: (sizes[size],), note)
 
 

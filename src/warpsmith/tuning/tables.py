@@ -19,13 +19,16 @@ class Group(NamedTuple):
 
 
 def draw(problem: GemmProblem) -> Iterator[tuple[Argument, NDArray[Any]]]:
-    """Each row joins a group at random, as under a balanced router."""
     random, written = np.random.default_rng(0), {x.label for x in problem.outputs.values()}
     if (groups := problem.groups) and groups.offsets:
-        sizes = random.multinomial(problem.size["mnk".index(groups.along)], np.full(groups.count, 1 / groups.count))
-        yield groups.offsets, np.cumsum(sizes)
+        yield groups.offsets, ends(random, problem.size["mnk".index(groups.along)], groups.count)
     for label, picks in problem.indices.items():
         yield picks.table, index(random, label, picks.extent, picks.length, label in written)
+
+
+def ends(random: np.random.Generator, rows: int, count: int) -> NDArray[Any]:
+    """Each row joins a group at random, as under a balanced router."""
+    return np.cumsum(random.multinomial(rows, np.full(count, 1 / count)))
 
 
 def index(random: np.random.Generator, label: str, extent: int, length: int, is_written: bool) -> NDArray[Any]:

@@ -9,16 +9,29 @@ from typing import Any
 from .attention import Attention
 from .base import DEFAULT_OPERATION, Shape
 from .convolutions import Conv1d, Conv2d, Conv3d
+from .fusions import ChainedConv2d, ChainedMatmul, MatmulAndSum, MatmulNormMatmul, MatmulSoftmax, MatmulTopKSoftmax
 from .grouped import GatedGroupedMatmul, GroupedMatmul, MixedGroupedMatmul
 from .products import GatedMatmul, Matmul, MixedMatmul
 from .runner import Runner
 
-__all__ = ["COLUMNS", "FAMILIES", "OPERATIONS", "PRODUCTS", "Runner", "Shape", "operation", "parse", "values"]
+__all__ = [
+    "COLUMNS",
+    "FAMILIES",
+    "FUSIONS",
+    "OPERATIONS",
+    "PRODUCTS",
+    "Runner",
+    "Shape",
+    "operation",
+    "parse",
+    "values",
+]
 
 PRODUCTS = Matmul, GatedMatmul, MixedMatmul, Runner, GroupedMatmul, MixedGroupedMatmul, GatedGroupedMatmul
+FUSIONS = MatmulSoftmax, MatmulTopKSoftmax, MatmulNormMatmul, MatmulAndSum, ChainedMatmul, ChainedConv2d
 FAMILIES: tuple[tuple[type[Shape], ...], ...] = PRODUCTS, (Conv2d, Conv1d, Conv3d), (Attention,)
-"""The operations of each have much the same columns."""
-OPERATIONS = {kind.operation: kind for kinds in FAMILIES for kind in kinds}
+"""The operations of each have much the same columns. A fusion has a product's or a convolution's sizes."""
+OPERATIONS = {kind.operation: kind for kinds in (*FAMILIES, FUSIONS) for kind in kinds}
 COLUMNS = ("operation", *dict.fromkeys(name for kind in OPERATIONS.values() for name in kind.column_names()))
 
 
