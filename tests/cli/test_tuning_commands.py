@@ -151,6 +151,20 @@ def test_profile_reports_beside_cublas_and_names_stay_text(card, tmp_path, tunin
     assert not tuning_file.exists()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "peer"),
+    [
+        ("attention 1x2x3x16x16 --kv-heads 1 --page 8 --window 4", "torch SDPA, no pages, mask in memory"),
+        ("matmul_topk_softmax 4x16x16 --out-dtype f32", "eager torch, in bf16"),
+    ],
+)
+def test_profile_names_what_a_peer_does_otherwise(card, shape, peer):
+    *ours, other = rows("profile", "--operation", *shape.split())
+    assert [(x["status"], x["speedup"]) for x in ours] == [("ok", 2), ("ok", 1.3333)]
+    assert (other["operator"], other["microseconds"]) == (peer, 4000) and other["error"] < 0.05
+
+
 def test_profile_without_torch_and_with_a_wrong_operator(card, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     card.sabotage[1] = lambda values: ctypes.memset(values[2], 0, 16)

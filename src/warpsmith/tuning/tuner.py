@@ -24,9 +24,9 @@ def tune(function: Callable[..., Any], /, *arguments: Any, **options: Any) -> li
 
         ws.tune(ws.matmul, x, weight.T, bias=bias, activation="gelu")
 
-    `function` is `matmul`, `gated_matmul`, `grouped_matmul` or a convolution, and the arrays are on a GPU. They give
-    only their types and layouts: the operators run on random data, in random groups, and nothing of the caller's is
-    read or written. One that is wrong there cannot win.
+    `function` is `matmul`, `gated_matmul`, `grouped_matmul`, a convolution, `attention` or a fusion, and the arrays are
+    on a GPU. They give only their types and layouts: the operators run on random data, in random groups or on full
+    caches, and nothing of the caller's is read or written. One that is wrong there cannot win.
     The winner is saved for this kind of card, in the file that WARPSMITH_TUNING_FILE names or else in the cache.
 
     The result has each operator's `operator` (its name), `status`, `microseconds`, `error` and `note`, winner first.

@@ -24,9 +24,9 @@ def warm_up(
 
         ws.warm_up(ws.matmul, x, weight.T, bias=bias, m=range(1, 4097))
 
-    `function` is `matmul`, `gated_matmul`, `grouped_matmul` or a convolution. The arrays are examples, which give only
-    their types and layouts. `m` replaces the rows of `a`, and of whatever has as many, or a convolution's batch;
-    without it, the sizes are the examples' own.
+    `function` is `matmul`, `gated_matmul`, `grouped_matmul`, a convolution, `attention` or a fusion. The arrays are
+    examples, which give only their types and layouts. `m` replaces the rows of `a`, and of whatever has as many; a
+    convolution's batch; or attention's queries, and in decoding its batch. Without it, the sizes are the examples' own.
     Nothing is run, so no GPU is needed: host arrays and meta tensors fill the cache with what an H100 would use.
 
     The result has the names of the operators that those calls will get.

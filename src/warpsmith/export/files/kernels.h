@@ -3,13 +3,17 @@
 // Each function queues its work on `stream`, on the current device, and does not wait for it. It allocates nothing, so
 // it can be captured in a CUDA graph, and any thread may call it.
 //
-//   Sizes      Below 2^31. If `m` or `n` is 0 and the result is empty, there is nothing to do. The others are at least 1.
+//   Sizes      Below 2^31. If `m`, `n` or `p` is 0 and every result is empty, there is nothing to do.
+//              The others are at least 1.
 //   Strides    They count elements, and are not negative. An input may have a stride of 0, which repeats it.
 //   Packed     Sizes count elements, but where a byte holds several, its strides count bytes. The first is lowest.
 //   Groups     Only the device reads `offsets`. One that decreases gives an empty group, and one beyond `m` counts as
 //              `m`. Rows after the last group are not written.
 //   Images     A convolution's arrays have torch's axes, and a stride for each. Only its batch `n` and its image's size
 //              vary. It is fast in the layout that it was generated for, packed and aligned to 16 bytes.
+//   Attention  Only the device reads its tables, and it clamps what they hold. `queries` and `keys` are each sequence's,
+//              but where they are packed, those of all. With a `batch` or `queries` of 0 there is nothing to do, but a
+//              packed `batch` is at least 1. `scale` must be set; the usual one is 1 / sqrt(size).
 //   Speed      Layouts that were generated are fast if addresses, strides and `n` are whole multiples of 16 bytes,
 //              and where scales change along `k`, if that is a multiple of 128.
 //   Workspace  Device memory, aligned to 16 bytes, with any contents. Calls on two streams must not share it.

@@ -73,7 +73,7 @@ class Call {
     at::Tensor tensor = at::empty(shape, options_.dtype(type));
     if (channels_last) tensor = tensor.movedim(-1, 1);
     for (size_t i = 0; i < axes.size(); ++i) *axes[i].stride = tensor.stride(i);
-    is_empty_ = tensor.numel() == 0 && (!is_image || shape[0] == 0);  // an image that is too small is refused
+    is_empty_ &= tensor.numel() == 0 && (!is_image || shape[0] == 0);  // an image that is too small is refused
     return axes[0].is_batch() && !is_batched_ ? tensor.squeeze(0) : tensor;
   }
 
@@ -95,7 +95,7 @@ class Call {
   at::TensorOptions options_;
   c10::cuda::CUDAGuard guard_;
   std::map<const int64_t*, std::pair<std::string_view, std::string_view>> known_;  // by which tensor and axis
-  bool is_batched_ = false, is_empty_ = false;
+  bool is_batched_ = false, is_empty_ = true;
 };
 
 @functions@

@@ -7,6 +7,7 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 from ... import dtypes
+from ...formats import REAL_SCALES
 from ...functions import fusions
 from ...functions.chained import chained_conv2d, chained_matmul
 from ...functions.placeholders import packed
@@ -89,7 +90,9 @@ class Fusion(Shape):
         first, *weights = ((name, role.axes) for name, role in kind.ROLES.items() if role.use == "operand")
         given = {first[0]: array(element, "b" * (not self._is_grouped) + first[1], self.layout[0])}
         given |= {name: array(element, f"b{axes}", self.layout[1]) for name, axes in weights}
-        given |= {name: array(_beside(element), axes) for name, axes in self._inputs().items()}
+        for name, axes in self._inputs().items():
+            is_like_out = axes.endswith(kind.ROLES["out"].axes)
+            given[name] = array(_beside(element, self.out_dtype if is_like_out else None), axes)
         given |= {"offsets": packed(dtypes.i32, batch, device)} if self._is_grouped else {}
         given |= {"out_dtype": self.out_dtype, "precision": self.precision, **self._options()}
         workload = requests.workload(type(self).call, **given)
@@ -291,7 +294,7 @@ class ChainedConv2d(_Chained, Conv2d):
                 "bias1": packed(_beside(element), (self.p,), device),
             }
         if self.residual:
-            given["c"] = self._array(_beside(element), (n, self.p, *pixels), device)
+            given["c"] = self._array(_beside(element, self.out_dtype), (n, self.p, *pixels), device)
         given |= self._geometry() | self._epilogues(self.activation) | {"precision": self.precision}
         result = dtypes.dtype(self.out_dtype or offer_for({"a": element, "b": element}).out_dtypes[0])
         out = self._array(result, (n, self.p, *pixels), device)
@@ -307,9 +310,9 @@ def _kind(shape: Shape, epilogue: EpilogueText | None) -> type[FusedProblem]:
     return kind
 
 
-def _beside(operands: dtypes.DType) -> dtypes.DType:
-    """The type of a bias or a residual."""
-    return operands if operands.is_float else dtypes.f32
+def _beside(operands: dtypes.DType, result: str | None = None) -> dtypes.DType:
+    """The type of a bias; or of a residual, which has that of the `result` if it can, so that they may be one array."""
+    return next(x for x in (dtypes.dtype(result or operands), operands, dtypes.f32) if x in REAL_SCALES)
 
 
 def _name(shape: Shape, *start: str, left_out: Collection[str]) -> str:
