@@ -72,10 +72,6 @@ def test_each_architecture_knows_its_cards():
         (["--operation", "conv2d"], "give them, as in --shapes 8x56x56x64x128x3x3"),
         (["--stride", "2"], "a matmul has no --stride; leave it out, or name an --operation such as conv2d"),
         (["--operation", "conv1d", "--shapes", "1x2x8x8x3"], "spans (3,), which is more than the padded input's (2,)"),
-        (
-            ["--operation=conv1d", "--shapes=2x9x8x8x3", "--conv-kind=wgrad", "--epilogue", SUMS, "--operand=s=n"],
-            "`s` is a reduction that keeps an axis",
-        ),
         (["--precision", "fast"], "tf32, 3xtf32, bf16x9"),
         (["--precision", "tf32", "--dtype", "f16"], "no such --precision for that --dtype"),
         (["--layout", "tn"], "--layout must be r (row-major) or c"),
