@@ -1,9 +1,15 @@
 """A float64 reference for attention, one row at a time, straight from its definition."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 
 import warpsmith as ws
 from tests.support import bf16
+from warpsmith.arch import Arch
+from warpsmith.functions import warm
+from warpsmith.operators import attention_gradient_menu
 
 
 def normal(*shape, dtype=bf16, seed=0):
@@ -38,8 +44,8 @@ def expected(q, k, v, causal=False, scale=None, window=None, bias=None, kv_lengt
     return out, lse
 
 
-def expected_gradients(q, k, v, d_out, d_lse=None, factors=1, **options):
-    """Of q, k and v. The weights are what the same attention makes of an identity matrix."""
+def expected_gradients(q, k, v, d_out, d_lse=None, factors=1, of_bias=False, **options):
+    """Of q, k, v and perhaps the bias. The weights are what the same attention makes of an identity matrix."""
     keys, group = k.shape[2], q.shape[1] // k.shape[1]
     weights, _ = expected(q, k, np.broadcast_to(np.eye(keys), (*k.shape[:3], keys)), **options)
     q, d_out, (k_, v_) = (
@@ -49,9 +55,28 @@ def expected_gradients(q, k, v, d_out, d_lse=None, factors=1, **options):
     )
     d_weights = d_out @ v_.swapaxes(2, 3) * factors
     common = (weights * d_weights).sum(-1, keepdims=True) - (0 if d_lse is None else d_lse[..., None])
-    d_scores = weights * (d_weights - common) * options.get("scale", q.shape[-1] ** -0.5)
+    d_biased = weights * (d_weights - common)
+    d_scores = d_biased * options.get("scale", q.shape[-1] ** -0.5)
     by_head = d_scores.swapaxes(2, 3) @ q, (weights * factors).swapaxes(2, 3) @ d_out
-    return d_scores @ k_, *(x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in by_head)
+    found = d_scores @ k_, *(x.reshape(len(x), -1, group, *x.shape[2:]).sum(2) for x in by_head)
+    return (*found, summed_to(d_biased, options["bias"].shape)) if of_bias else found
+
+
+def summed_to(x, shape):
+    """Over the axes along which that shape was broadcast."""
+    own = (1,) * (x.ndim - len(shape)) + shape
+    return x.sum(tuple(axis for axis, n in enumerate(own) if n == 1)).reshape(shape)
+
+
+@contextmanager
+def backward_of(cc):
+    """That card's kernels. An H100 and the simulator run their very source."""
+    usual = attention_gradient_menu.configs
+    with (
+        patch.dict(warm.CALLS, clear=True),
+        patch.object(attention_gradient_menu, "configs", lambda problem, _: usual(problem, Arch(cc))),
+    ):
+        yield
 
 
 def kept_weights(device, q, k, dropout, seed):

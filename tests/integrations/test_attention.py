@@ -41,8 +41,8 @@ def operands(device, queries=5, keys=9, batch=1, wants=True):
     return [x.clone().requires_grad_(wants) for x in (q, k, v)]
 
 
-def reference(q, k, v):
-    scores = q @ k.mT / q.shape[-1] ** 0.5
+def reference(q, k, v, bias=0):
+    scores = q @ k.mT / q.shape[-1] ** 0.5 + bias
     is_seen = torch.ones_like(scores, dtype=torch.bool).tril(k.shape[2] - q.shape[2])
     scores = scores.masked_fill(~is_seen, -torch.inf)
     return scores.softmax(-1) @ v, scores.logsumexp(-1)
@@ -112,7 +112,7 @@ def test_what_has_no_gradient_is_refused_at_the_forward_call(place):
         "`q`.*with `out`": lambda: causal(q, k, v, out=torch.empty_like(q)),
         "`k`.*with `out`": lambda: causal(q.detach(), k, v, return_lse=True, out=(None, q.new_empty(1, 2, 5).float())),
         "`q`.*with `page_table`": lambda: causal(q, k, v, page_table=table, kv_lengths=table[0]),
-        "`bias`.*but for `q`, `k` and `v`": lambda: causal(q, k, v, bias=q[..., :8]),
+        "`k_scale`.*but for `q`, `k`, `v` and `bias`": lambda: causal(q, k, v, k_scale=q[0, 0, 0, :1].float()),
         "`q`.*through fp8": lambda: causal(q, *(x.detach().to(torch.float8_e4m3fn) for x in (k, v))),
         "`q`.*heads larger than 256": lambda: causal(wide, wide, wide[..., :512]),
         "one head size": lambda: causal(q[..., :8], k, v),
@@ -122,9 +122,31 @@ def test_what_has_no_gradient_is_refused_at_the_forward_call(place):
             call()
     with patch.object(sharding, "applies", lambda _: True), pytest.raises(TypeError, match="takes no DTensor"):
         causal(q, k, v)
-    with ws.simulator(), pytest.raises(ValueError, match=r"`q`.*on sm_89"):
+
+
+def test_a_card_without_wgmma_trains():
+    with ws.simulator():
         simulator.settings.set(simulator.Simulator(arch=Arch(89)))
-        causal(q, k, v)
+        check_gradients(partial(causal, return_lse=True), reference, *operands(Host()))
+
+
+def biased(q, k, v, bias):
+    return causal(q, k, v, bias=bias)
+
+
+def test_a_bias_has_a_gradient_of_its_own_shape_and_layout(device):
+    arrays = *operands(device, batch=2), normal(device, 9, 5, 2, wants=False).permute(2, 1, 0).requires_grad_()
+    found = check_gradients(biased, lambda *x: reference(*x)[0], *arrays)
+    assert found[3].stride() == arrays[3].stride()
+    assert_same_with_strides(
+        step(torch.compile(biased, fullgraph=True, backend="aot_eager"), *arrays), step(biased, *arrays)
+    )
+    frozen = [x.detach() for x in arrays[:3]]
+    assert_same(step(partial(biased, *frozen), arrays[3])[1], step(biased, *arrays)[4])
+
+
+def test_a_bias_of_no_queries_has_a_gradient_of_zeros():
+    assert_same(step(biased, *operands(Host(), 0), bias := normal(Host(), 9))[4], torch.zeros_like(bias))
 
 
 def test_autocast(device):

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from tests.attentions import expected, expected_gradients, kept_weights
+from tests.attentions import backward_of, expected, expected_gradients, kept_weights
 from tests.quantized import e4m3
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
@@ -137,17 +137,24 @@ class Attention:
         """By name. A log-sum-exp has an axis of one element here, so that it is indexed as the result is."""
         whole = {"out": np.zeros(d_out.shape), "lse": np.full(d_lse.shape, -np.inf)}
         whole |= {f"d_{name}": np.zeros(self.arrays[name].shape) for name in "qkv"}
+        bias = self.arrays.get("bias")
+        of_bias = self.has_gradients and bias is not None and bias.dtype != bool
+        whole |= {"d_bias": np.zeros(bias.shape)} if of_bias else {}
         for i, (rows, keys) in enumerate(zip(self.rows, self.keys, strict=True)):
             q, k, v = self._own("q", i, rows), self._own("k", i, keys), self._own("v", i, keys)
             if not (q.size and k.size):
                 continue
             options = self.options | ({"factors": factors[i]} if factors else {})
-            if (bias := self.arrays.get("bias")) is not None:
+            if bias is not None:
                 options["bias"] = bias[i % len(bias), ..., : k.shape[2]]
             (out, lse), incoming = expected(q, k, v, **options), (x[rows].swapaxes(0, 1)[None] for x in (d_out, d_lse))
             results = [out, lse[..., None]]
             if self.has_gradients:
-                results += expected_gradients(q, k, v, next(incoming), next(incoming)[..., 0], **options)
+                results += expected_gradients(
+                    q, k, v, next(incoming), next(incoming)[..., 0], of_bias=of_bias, **options
+                )
+            if of_bias:
+                whole["d_bias"][i % len(bias), ..., : k.shape[2]] += results.pop()
             for stored, at, x in zip(whole.values(), [rows, rows, rows, keys, keys], results, strict=False):
                 stored[at] = x[0].swapaxes(0, 1)
         return whole
@@ -167,6 +174,7 @@ def check(device, draw):
 
     def output(name):
         x, dtype = (by_row(wanted[name]), f32) if name == "lse" else (wanted[name], problem.dtype)
+        dtype = problem.arrays["bias"].dtype if name == "d_bias" else dtype
         slack = 2e-4 if name == "lse" else unit * (abs(x) + 3 * max(abs(x).max(), 1))
         slack += 4e-3 * ("q" in problem.in_fp8)  # tensor cores add fp8 products in fewer bits
         return frames.output(name, (x - slack).astype(dtype), (x + slack).astype(dtype))
@@ -183,7 +191,8 @@ def check(device, draw):
     if problem.has_gradients:
         named |= {"d_out": frames.input("d_out", d_out), "d_lse": frames.input("d_lse", by_row(d_lse))}
         named |= {} if has_lse_gradient else {"d_lse": None}
-        attention_gradients(tuple(output(f"d_{name}") for name in "qkv"), out=out, lse=lse, **named)
+        with backward_of(draw.pick("card of the gradients", [90, 90, 80, 86])):
+            attention_gradients([output(name) for name in wanted if name[:2] == "d_"], out=out, lse=lse, **named)
     frames.check()
 
 

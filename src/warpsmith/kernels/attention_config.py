@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from ..arch import REGISTER_FILE, SM90A, WARPGROUP
+from ..arch import REGISTER_FILE, SM90A, WARP, WARPGROUP
 from ..lang import wgmma
 from ..parts import Staging
 from ..parts.attention import Tiling
+from ..parts.region import WARP_ROWS
 
 _BARRIER_BYTES = 1024
 _MOST_STAGES = 4
@@ -17,6 +18,11 @@ class AttentionConfig:
     """Each warp that multiplies has 16 of its rows."""
     sizes: tuple[int, int]
     """Of a key and of a value, rounded up to 32. That of a value is one slice's."""
+
+    @property
+    def threads(self) -> int:
+        """Those that multiply."""
+        return self.tiling.rows // WARP_ROWS * WARP
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,11 @@ from ..dtypes import f32
 from ..lang import (
     Tensor,
     Value,
-    Variable,
     copies,
     join,
     lane_index,
     launch,
     loop,
-    mma,
     registers,
     sync_block,
     wait_for_previous_kernel,
@@ -32,10 +30,9 @@ from ..parts.attention import (
     Tiling,
     Work,
 )
+from ..parts.attention.products import DEPTH, multiply
 from ..parts.region import WARP_ROWS, Index
 from .attention_config import AttentionConfig
-
-_DEPTH = 16
 
 
 def mma_attention(
@@ -49,13 +46,13 @@ def mma_attention(
     lse: Tensor | None,
 ) -> None:
     """Its arguments are as in `wgmma_attention`."""
-    tiling, (key_size, value_size), threads = config.tiling, config.sizes, config.tiling.rows // WARP_ROWS * 32
+    tiling, (key_size, value_size), threads = config.tiling, config.sizes, config.threads
     scheduler = AttentionScheduler.forward(tiling, sequences, q, k, out)
     launch(blocks=scheduler.blocks, threads=threads)
-    keys = KeyCopier(k, key_size, tiling, sequences.page_table, k_major=True)
-    values = KeyCopier(v, value_size, tiling, sequences.page_table, k_major=False)
+    keys = KeyCopier(k, key_size, tiling, sequences.page_table)
+    values = KeyCopier(v, value_size, tiling, sequences.page_table, sliced=True)
     first_row, results = warp_index() * WARP_ROWS, Results(tiling, out, lse)
-    key_reader, value_reader = (FragmentReader(x.tile, 0, _DEPTH, is_a=False) for x in (keys, values))
+    key_reader, value_reader = (FragmentReader(x, 0, DEPTH, is_a=False) for x in (keys.tile, values.turned))
     wait_for_previous_kernel()
 
     def start(work: Work, step: Index) -> None:
@@ -75,11 +72,11 @@ def mma_attention(
             with when(step + 1 < work.steps):
                 start(work, step + 1)
             scores = registers(f32, tiling.keys // 2, fill=0.0)
-            _multiply(scores, queries, key_reader, keys.stage(step))
+            multiply(scores, queries, key_reader, keys.stage(step))
             mask.prepare(scores, step)
             softmax.weigh(scores)
             softmax.rescale(sums)
-            _multiply(sums, mask.dropping(step)(scores).to(v.dtype), value_reader, values.stage(step))
+            multiply(sums, mask.dropping(step)(scores).to(v.dtype), value_reader, values.stage(step))
         results.store(work, first_row, *softmax.finish(sums, mask.gain))
 
 
@@ -91,11 +88,3 @@ def _fragments(q: Tensor, size: int, tiling: Tiling, work: Work, first_row: Valu
         lines.append((line, where(exists, q.shape[1] - column, 0)))
     places = product(range(0, size, 8), lines, (0, 1))
     return join(line.load(first + i, 1, first + i < room) for first, (line, room), i in places)
-
-
-def _multiply(sums: Variable, a: Value, b: FragmentReader, stage: Value) -> None:
-    for k, first in product(range(0, 2 * len(a), _DEPTH), range(0, 2 * len(sums), WARP_ROWS)):
-        block = b.block(stage, first, k)
-        for n in (0, 8):
-            at = (first + n) // 2
-            sums[at] = mma.sync(a.chunk(k // _DEPTH, 8), b.operand(block, n, 8, 0, _DEPTH), sums[at : at + 4])

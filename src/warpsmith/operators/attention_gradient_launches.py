@@ -1,36 +1,93 @@
 """The launches of attention's gradients."""
 
 from collections.abc import Sequence
+from math import prod
+from typing import Any
 
-from ..arch import SM90A
+from ..arch import SM90A, Arch
 from ..dtypes import f32
 from ..kernels.attention_backward import attention_backward
+from ..kernels.attention_bias_gradient import attention_bias_gradient
+from ..kernels.attention_config import AttentionConfig, BackwardConfig
 from ..kernels.attention_statistics import attention_statistics
-from ..lang import TensorType
+from ..kernels.fold import block_shape, fold
+from ..kernels.mma_attention_backward import mma_attention_backward
+from ..lang import TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
+from ..parts.epilogue.reductions import partial_shape
 from ..runtime.overlap import Argument
-from . import attention_menu
+from ..runtime.program import Array
+from . import attention_gradient_menu as menu
 from .attention_launches import per_row, readable, scoring_of, sequences_of, with_one_split, written
 from .attention_problem import AttentionProblem
+from .matrices import epilogue_type, matrix_type
 from .plans import Launches, Passed, Targets
+
+_BLOCKS_PER_SM = 4
+"""A bias that has fewer tiles than this makes up for it by splitting its sums."""
 
 
 def backward(
-    problem: AttentionProblem, d_out: Argument, d_lse: Argument | None, results: Sequence[Argument]
+    problem: AttentionProblem,
+    d_out: Argument,
+    d_lse: Argument | None,
+    results: Sequence[Argument],
+    card: Arch,
+    sms: int,
 ) -> Launches:
-    """On Hopper, for a problem that has been solved, and has no empty array. The `results` are for q, k and v."""
+    """For a problem that has been solved, and has no empty array. The `results` are for q, k, v and perhaps the bias.
+
+    The bias's has extent 1 along the axes that it is broadcast over.
+    """
     assert problem.lse
-    launches, (length, _, heads, batch) = Launches(Targets(SM90A, SM90A)), problem.q.array.shape
+    by_query, by_key, sums_both, of_bias = menu.configs(problem, card)
+    kernel = attention_backward if isinstance(by_query, BackwardConfig) else mma_attention_backward
+    launches = Launches(Targets(SM90A if kernel is attention_backward else Arch(80), card))
     q, k, v = (readable(launches, x) for x in (problem.q, problem.k, problem.v))
     out, gradient = (readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
+    length, _, heads, batch = problem.q.array.shape
     by_row = launches.scratch("statistics", f32, (length, 4, heads, batch), (1, 0, 2, 3))
     statistics = Passed(TensorType(f32, "idhb", "d", alignment=ALIGNMENT), by_row)
     launches.add(attention_statistics, out, gradient, per_row(problem.lse), d_lse and per_row(d_lse), statistics)
 
-    by_query, by_key = attention_menu.backward_configs(problem)
-    sequences, (d_q, d_k, d_v) = sequences_of(problem), (written(with_one_split(x)) for x in results)
-    straight, turned = (sequences, scoring_of(problem, False)), (sequences.transposed(), scoring_of(problem, True))
-    launches.add(attention_backward, by_query, q, gradient, k, v, statistics, *straight, d_q, None)
-    for wanted in [(d_k, d_v)] if sum(by_key.sizes) <= attention_menu.MOST_SUMS else [(d_k, None), (None, d_v)]:
-        launches.add(attention_backward, by_key, k, v, q, gradient, statistics, *turned, *wanted)
+    sequences, (d_q, d_k, d_v) = sequences_of(problem), (written(with_one_split(x)) for x in results[:3])
+    straight = q, gradient, k, v, statistics, sequences, scoring_of(problem, by_key=False)
+    turned = k, v, q, gradient, statistics, sequences.transposed(), scoring_of(problem, by_key=True)
+    launches.add(kernel, by_query, *straight, d_q, None)
+    for wanted in [(d_k, d_v)] if sums_both else [(d_k, None), (None, d_v)]:
+        launches.add(kernel, by_key, *turned, *wanted)
+    for d_bias in results[3:]:
+        _bias_gradient(launches, problem, of_bias, straight, d_bias, sms)
     return launches
+
+
+def _bias_gradient(
+    launches: Launches,
+    problem: AttentionProblem,
+    config: AttentionConfig,
+    arguments: Sequence[Any],
+    d_bias: Argument,
+    sms: int,
+) -> None:
+    """Where several warps have sums for one element, `fold` adds them."""
+    (queries, keys, *planes), (rows, columns) = d_bias.array.shape, config.tiling[:2]
+    (length, _, heads, batch), is_summed = problem.q.array.shape, (queries == 1, keys == 1)
+    own = ceil_div(queries, rows) * prod(planes)
+    terms = ceil_div(length, rows) * heads * batch // own
+    splits = min(max(_BLOCKS_PER_SM * sms // (own * ceil_div(keys, columns)), 1), terms)
+    summed = "m" * is_summed[0] + "n" * is_summed[1]
+    if splits == 1 and not summed:
+        sums = with_one_split(d_bias)
+        launches.add(attention_bias_gradient, config, "", *arguments, Passed(epilogue_type(sums.array, True), sums))
+        return
+    shape = *partial_shape(rows if is_summed[0] else queries, keys, *is_summed, columns), *planes, splits
+    partials = launches.scratch(
+        "d_bias", f32, shape, sorted(range(5), key=(*is_summed, False, False, True).__getitem__)
+    )
+    launches.add(
+        attention_bias_gradient, config, summed, *arguments, Passed(matrix_type(partials.array, "mnl"), partials)
+    )
+    count = prod(d_bias.array.shape)
+    by_result = partials._replace(array=Array(0, f32, (count, prod(shape) // count), (1, count)))
+    folded = Passed(TensorType(f32, "rt", "r"), by_result), Passed(matrix_type(d_bias.array, "mnl"), d_bias)
+    launches.add(fold, "sum", block_shape(*by_result.array.shape), False, *folded)

@@ -105,8 +105,8 @@ def _by_recipe(function: Callable[..., Any]) -> Callable[..., tuple[Any, ...]]:
     return each_result
 
 
-def new_attention_gradients(**named: Any) -> list[torch.Tensor]:
-    gradients = results.attention_gradients(**named)
+def new_attention_gradients(of_bias: bool = False, **named: Any) -> list[torch.Tensor]:
+    gradients = results.attention_gradients(**named, of_bias=of_bias)
     if any(isinstance(x, torch.Tensor) and not x.numel() for x in named.values()):
         return [x.zero_() for x in gradients]
     incoming = {name: x.resolve_neg() for name in ("d_out", "d_lse") if (x := named[name]) is not None}

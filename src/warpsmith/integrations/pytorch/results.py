@@ -113,8 +113,8 @@ def fused(kind: Any, **named: Any) -> Any:
     return tuple(results.values()) if len(results) > 1 else results["out"]
 
 
-def attention_gradients(q: Any, k: Any, v: Any, **_: Any) -> tuple[Any, Any, Any]:
-    return torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
+def attention_gradients(q: Any, k: Any, v: Any, bias: Any = None, of_bias: bool = False, **_: Any) -> tuple[Any, ...]:
+    return tuple(map(torch.empty_like, (q, k, v, bias)[: 3 + of_bias]))
 
 
 def shape_of(x: Any) -> Shape:

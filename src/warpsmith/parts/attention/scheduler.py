@@ -150,6 +150,10 @@ class AttentionScheduler:
                 position = where(second == 1, short, long) * self.tiling.positions
                 yield self._work(position, 0, self.length, column, batch, batch)
 
+    def work_at(self, position: Value, head: Value, batch: Value) -> Work:
+        """For a kernel that chooses its own tiles, each of one head. Sequences must not be packed, nor keys split."""
+        return self._work(position, 0, self.length, head, batch, batch)
+
     def _work(self, position: Value, begin: Index, end: Value, column: Value, sequence: Value, batch: Index) -> Work:
         tiling, sequences, run = self.tiling, self.sequences, self.tiling.run
         column, part = divmod(column, tiling.slices)

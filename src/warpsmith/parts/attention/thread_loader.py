@@ -1,7 +1,10 @@
-"""Keys and values by cp.async, for cards that have no TMA."""
+"""Tiles by cp.async, for cards that have no TMA."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
 
 from ...dtypes import u32
-from ...lang import Tensor, Value, copies, maximum, minimum, shared, thread_index, where
+from ...lang import Tensor, Value, copies, maximum, minimum, shared, thread_index, when, where
 from ...layout import Layout
 from ..region import Index
 from ..shared_tile import SharedTile
@@ -10,38 +13,68 @@ from .scheduler import Tiling, Work
 
 _VECTOR = 8
 _ACROSS = 4
-"""The threads that share a key. A head's size, rounded up, is whole turns of theirs."""
+"""The fewest threads that share a row. A head's size, rounded up, is whole turns of theirs."""
+
+Places = Callable[[Value], tuple[Value, Index, Index, Value]]
+"""From a tile's row to its position, its head, its batch and whether it exists."""
 
 
-class KeyCopier:
-    """Two stages of a step's keys, or of its values. Rows are padded by 16 bytes, which spreads them over the banks."""
+class Copier:
+    """Stages of a tile's rows. They are padded by 16 bytes, which spreads them over the banks."""
 
-    def __init__(self, cache: Tensor, size: int, tiling: Tiling, table: Tensor | None, k_major: bool) -> None:
-        self.cache, self.size, self.tiling, self.pages = cache, size, tiling, table and Pages(table, cache, tiling)
-        pitch, order = size + _VECTOR, 1 if k_major else -1
-        self.stages = shared(cache.dtype, (pitch, tiling.keys, 2), name=f"{cache.name}_shared")
-        self.tile = SharedTile(cache.dtype, Layout((tiling.keys, size)[::order], (pitch, 1)[::order]))
+    def __init__(self, tensor: Tensor, rows: int, size: int, stages: int = 1) -> None:
+        self.tensor, self.rows, self.size, self.count = tensor, rows, size, stages
+        self.stages = shared(tensor.dtype, (size + _VECTOR, rows, stages), name=f"{tensor.name}_shared")
+        self.tile = SharedTile(tensor.dtype, Layout((rows, size), (size + _VECTOR, 1)))
+        self.turned = SharedTile(tensor.dtype, Layout((size, rows), (1, size + _VECTOR)))
+        """For a product that sums over its rows."""
 
-    def stage(self, step: Index) -> Value:
-        address: Value = self.stages[:, :, step % 2].address
+    @staticmethod
+    def size_bytes(rows: int, size: int) -> int:
+        return 2 * rows * (size + _VECTOR)
+
+    def stage(self, step: Index = 0) -> Value:
+        address: Value = self.stages[:, :, step % self.count].address
         return address
+
+    def start_run(self, position: Value, end: Value, head: Index, batch: Index, threads: int) -> None:
+        """Of the rows from that position on, with zeros from the `end`."""
+        self._start(lambda row: (position + row, head, batch, position + row < end), 0, threads)
+
+    def _start(self, places: Places, step: Index, threads: int, first: Callable[[], Index] = lambda: 0) -> None:
+        """What does not exist arrives as zeros. `first` gives the element that a row starts at."""
+        tensor, across = self.tensor, max(_ACROSS, threads // self.rows)
+        column, start = thread_index() % across * _VECTOR, first()
+        for down in range(0, self.rows, threads // across):
+            row = down + thread_index() // across
+            position, head, batch, exists = places(row)
+            line = tensor.at(tensor.layout[1], tensor.layout(position, start + column, head, batch))
+            room = where(exists, tensor.shape[1] - start - column, 0)
+            for along in range(0, self.size, across * _VECTOR):
+                with when(column < self.size - along) if along + across * _VECTOR > self.size else nullcontext():
+                    count = minimum(maximum(room - along, 0), _VECTOR)
+                    copies.start(self.stages, (column + along, row, step % self.count), line, along, _VECTOR, count)
+
+
+class KeyCopier(Copier):
+    """Two stages of a step's keys, or of its values, which may be `sliced`."""
+
+    def __init__(self, cache: Tensor, size: int, tiling: Tiling, table: Tensor | None, sliced: bool = False) -> None:
+        self.tiling, self.pages, self.sliced = tiling, table and Pages(table, cache, tiling), sliced
+        super().__init__(cache, tiling.keys, size, stages=2)
 
     def start(self, work: Work, step: Index, threads: int) -> None:
         """What is not among the work's keys arrives as zeros."""
-        cache, keys, column = self.cache, self.tiling.keys, thread_index() % _ACROSS * _VECTOR
-        first = 0 if self.tile.k_major else work.slice * self.size
-        for down in range(0, keys, threads // _ACROSS):
-            row = down + thread_index() // _ACROSS
-            position, batch, exists = self._place(work, work.top - (step + 1) * keys, row)
-            line = cache.at(cache.layout[1], cache.layout(position, first + column, work.kv_head, batch))
-            room = where(exists, cache.shape[1] - first - column, 0)
-            for along in range(0, self.size, _ACROSS * _VECTOR):
-                count = minimum(maximum(room - along, 0), _VECTOR)
-                copies.start(self.stages, (column + along, row, step % 2), line, along, _VECTOR, count)
+
+        def places(row: Value) -> tuple[Value, Index, Index, Value]:
+            position, batch, exists = self._place(work, work.top - (step + 1) * self.rows, row)
+            return position, work.kv_head, batch, exists
+
+        self._start(places, step, threads, lambda: work.slice * self.size if self.sliced else 0)
 
     def _place(self, work: Work, first: Value, row: Value) -> tuple[Value, Index, Value]:
         if not self.pages:
             return work.kv_origin + first + row, work.kv_batch, first + row >= work.low
         start, page = self.pages.corner(work, first + row - row % self.tiling.run)
         position = start + row % self.tiling.run
-        return position, page, (position >= 0) & (page.to(u32) < self.cache.shape[3].to(u32))
+        return position, page, (position >= 0) & (page.to(u32) < self.tensor.shape[3].to(u32))

@@ -1,0 +1,102 @@
+"""The arithmetic of attention's backward pass, whichever instructions multiply.
+
+A statistic is one of the two that `attention_statistics` has for each query: 0 for its log-sum-exp, and 1 for what its
+weights' gradients have in common.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from math import e, log2
+
+from ...dtypes import f32
+from ...lang import Tensor, Value, Variable, join, lane_index, loop, math, on_host, registers, where
+from ...layout import Layout
+from ..region import Index, column_offset
+from ..rows import spread
+from ..stores import Staging
+from .results import Results
+from .scheduler import Sequences, Tiling, Work
+from .scores import Scores, Scoring
+
+Statistics = Callable[[int, Value], Value]
+"""From a statistic and a step's scores to its value for each of them."""
+
+
+def by_row(
+    statistics: Tensor, scoring: Scoring, rows: Sequence[tuple[Value, Value, Value]], batch: Index
+) -> Statistics:
+    """For a lane's two `rows` of queries."""
+    first = 2 * scoring.scales_first
+    loaded = join(statistics.load((position, first, head, batch), 2, exists) for position, head, exists in rows)
+    return lambda which, scores: spread(loaded[which::2], scores)
+
+
+def by_column(statistics: Tensor, scoring: Scoring, tiling: Tiling, work: Work, step: Index) -> Statistics:
+    """For a step's queries, in the gradient of keys."""
+    first = work.top - (step + 1) * tiling.keys + lane_index() % 4 * 2
+    line = statistics.at_offset(statistics.layout(work.kv_origin + first, 0, work.kv_head, work.kv_batch))
+
+    def statistic(which: int, scores: Value) -> Value:
+        """Each is loaded as it is needed, as both at once would spill."""
+        offsets, element = map(column_offset, range(len(scores) // 2)), 2 * scoring.scales_first + which
+        return down_columns(join(line.load((j, element, 0, 0), 1, first + j >= work.low) for j in offsets))
+
+    return statistic
+
+
+def down_columns(of_columns: Value) -> Value:
+    """From a value for each of a lane's columns to one for each of its scores."""
+    return of_columns.view(Layout((2, 2, len(of_columns) // 2), (1, 0, 2)))
+
+
+def each_head(work: Work, own: Tensor, other: Tensor, by_key: bool) -> Iterator[Work]:
+    """By key, the steps go round once for each head of queries that shares the keys."""
+    group = on_host(other.shape[2] // own.shape[2])
+    for head in loop(work.head * group, (work.head + 1) * group) if by_key else [None]:
+        yield work if head is None else work._replace(head=head, head_end=head + 1, kv_head=head)
+
+
+class Weights:
+    """Those that the forward pass had in a step, from its scores."""
+
+    def __init__(self, mask: Scores, scores: Variable, lse: Value, step: Index) -> None:
+        mask.prepare(scores, step)
+        exponents = (scores - lse) * log2(e) if mask.scoring.scales_first else scores * (mask.scale * log2(e)) - lse
+        self.weights, self.dropped, self.dropout = math.exp2(exponents), mask.dropping(step), mask.scoring.dropout
+
+    def kept(self) -> Value:
+        """With zeros for those that dropout took."""
+        return self.dropped(self.weights)
+
+    def pulled_back(self, gradients: Value, common: Value) -> Value:
+        """From their gradients to those of the scores, once scaled and biased."""
+        d_weights = self.dropped(gradients) * self.dropout.gain if self.dropout else gradients
+        return self.weights * (d_weights - common)
+
+
+class Gradients:
+    """Where a tile's sums go: those of its own rows, and by key those of the values. Either may be None."""
+
+    def __init__(
+        self,
+        tiling: Tiling,
+        sequences: Sequences,
+        scoring: Scoring,
+        results: Sequence[Tensor | None],
+        staging: Staging | None = None,
+    ) -> None:
+        self.sequences, self.scoring = sequences, scoring
+        self.results = [x and Results(tiling, x, None, staging) for x in results]
+
+    def zeros(self, sizes: Sequence[int]) -> list[Variable | None]:
+        """The sums, for heads of these sizes."""
+        return [registers(f32, size // 2, fill=0.0) if x else None for size, x in zip(sizes, self.results, strict=True)]
+
+    def store(
+        self, work: Work, first_row: Value, rows: Sequence[tuple[Value, Value, Value]], totals: Sequence[Value | None]
+    ) -> None:
+        in_use, scoring = join(position < work.end_in_use for position, _, _ in rows), self.scoring
+        factors = scoring.scale, scoring.dropout.gain if scoring.dropout else 1.0
+        for result, total, factor in zip(self.results, totals, factors, strict=True):
+            if result and total is not None:
+                kept = where(spread(in_use, total), total, 0.0) if self.sequences.q_lengths else total
+                result.store(work, first_row, kept * factor)
