@@ -9,8 +9,10 @@ import warpsmith as ws
 
 from . import (
     attention,
+    attention_gradients,
     chained,
     conv,
+    conv_quantized,
     export,
     fusions,
     grouped,
@@ -109,6 +111,8 @@ SUITES = {
     **grouped.SUITES,
     **conv.SUITES,
     **attention.SUITES,
+    **attention_gradients.SUITES,
+    **conv_quantized.SUITES,
     **fusions.SUITES,
     **chained.SUITES,
     "quantize": quantize.CASES,

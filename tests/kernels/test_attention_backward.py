@@ -124,7 +124,7 @@ def each_bias(*scores):
     ("scores", "shape"),
     [
         ((2, 2, 70, 75), (2, 1, 1, 75)),
-        *(pytest.param((2, 2, 70, 75), shape, marks=slow) for shape in [(2, 2, 70, 75), (70, 75), (2, 70, 1), ()]),
+        *(pytest.param((2, 2, 70, 75), shape, marks=slow) for shape in [(2, 2, 70, 75), (70, 75), (2, 70, 1)]),
         *(
             pytest.param(scores, x, marks=gpu)
             for scores in [(4, 4, 530, 700), (300, 2, 49, 49)]
@@ -144,6 +144,12 @@ def test_a_bias_sums_the_scores_gradient_wherever_it_was_broadcast(device, score
         again = gradients(device, q, k, v, *seeds, **options) if device.is_gpu else found
     assert_close(found, expected_gradients(q, k, v, *seeds, **options))
     assert all(map(np.array_equal, found, again))
+
+
+@slow
+def test_a_bias_that_all_keys_share_has_no_effect_on_the_result(device):
+    (q, k, v), bias = operands(1, 2, 9, 20, 64, 1), normal(9, 1, dtype=f32)
+    assert not gradients(device, q, k, v, normal(*q.shape), bias=bias, of_bias=True)[3].any()
 
 
 @slow

@@ -1,20 +1,21 @@
 """The launches of attention's gradients."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32
 from ..kernels.attention_backward import attention_backward
-from ..kernels.attention_bias_gradient import attention_bias_gradient
+from ..kernels.attention_bias_gradient import attention_bias_gradient, row_bias_gradient
 from ..kernels.attention_config import AttentionConfig, BackwardConfig
 from ..kernels.attention_statistics import attention_statistics
 from ..kernels.fold import block_shape, fold
 from ..kernels.mma_attention_backward import mma_attention_backward
 from ..lang import TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
-from ..parts.epilogue.reductions import partial_shape
+from ..parts.region import WARP_ROWS
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import attention_gradient_menu as menu
@@ -57,8 +58,19 @@ def backward(
     for wanted in [(d_k, d_v)] if sums_both else [(d_k, None), (None, d_v)]:
         launches.add(kernel, by_key, *turned, *wanted)
     for d_bias in results[3:]:
-        _bias_gradient(launches, problem, of_bias, straight, d_bias, sms)
+        if d_bias.array.shape[1] == 1:
+            _row_bias_gradient(launches, problem.lse, d_lse, d_bias)
+        else:
+            _bias_gradient(launches, problem, of_bias, straight, d_bias, sms)
     return launches
+
+
+def _row_bias_gradient(launches: Launches, lse: Argument, d_lse: Argument | None, d_bias: Argument) -> None:
+    array, count = d_bias.array, prod(d_bias.array.shape)
+    by_row = array._replace(shape=array.shape[:1] + array.shape[2:], strides=array.strides[:1] + array.strides[2:])
+    result = Passed(TensorType(array.dtype, "ihb"), d_bias._replace(array=by_row))
+    block = block_shape(count, prod(lse.array.shape) // count)
+    launches.add(row_bias_gradient, block, per_row(lse), d_lse and per_row(d_lse), result)
 
 
 def _bias_gradient(
@@ -71,22 +83,17 @@ def _bias_gradient(
 ) -> None:
     """Where several warps have sums for one element, `fold` adds them."""
     (queries, keys, *planes), (rows, columns) = d_bias.array.shape, config.tiling[:2]
-    (length, _, heads, batch), is_summed = problem.q.array.shape, (queries == 1, keys == 1)
-    own = ceil_div(queries, rows) * prod(planes)
-    terms = ceil_div(length, rows) * heads * batch // own
+    (length, _, heads, batch), own = problem.q.array.shape, ceil_div(queries, rows) * prod(planes)
+    terms, sums_queries = ceil_div(length, rows) * heads * batch // own, queries == 1
     splits = min(max(_BLOCKS_PER_SM * sms // (own * ceil_div(keys, columns)), 1), terms)
-    summed = "m" * is_summed[0] + "n" * is_summed[1]
-    if splits == 1 and not summed:
-        sums = with_one_split(d_bias)
-        launches.add(attention_bias_gradient, config, "", *arguments, Passed(epilogue_type(sums.array, True), sums))
+    multiply = partial(launches.add, attention_bias_gradient, config, sums_queries, *arguments)
+    if splits == 1 and not sums_queries:
+        whole = with_one_split(d_bias)
+        multiply(Passed(epilogue_type(whole.array, written=True), whole))
         return
-    shape = *partial_shape(rows if is_summed[0] else queries, keys, *is_summed, columns), *planes, splits
-    partials = launches.scratch(
-        "d_bias", f32, shape, sorted(range(5), key=(*is_summed, False, False, True).__getitem__)
-    )
-    launches.add(
-        attention_bias_gradient, config, summed, *arguments, Passed(matrix_type(partials.array, "mnl"), partials)
-    )
+    shape = rows // WARP_ROWS if sums_queries else queries, keys, *planes, splits
+    partials = launches.scratch("d_bias", f32, shape, (1, 2, 3, 0, 4) if sums_queries else range(5))
+    multiply(Passed(matrix_type(partials.array, "mnl"), partials))
     count = prod(d_bias.array.shape)
     by_result = partials._replace(array=Array(0, f32, (count, prod(shape) // count), (1, count)))
     folded = Passed(TensorType(f32, "rt", "r"), by_result), Passed(matrix_type(d_bias.array, "mnl"), d_bias)

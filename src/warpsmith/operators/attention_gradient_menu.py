@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ..arch import SM90A, Arch
 from ..kernels.attention_config import AttentionConfig, BackwardConfig
 from ..parts.attention import Copier, Tiling
-from .attention_menu import Choice, _is_triangular, _sizes
+from .attention_menu import Choice, head_sizes, is_triangular
 from .attention_problem import AttentionProblem
 
 HOPPER = (
@@ -34,13 +34,13 @@ class Configs(NamedTuple):
 
 
 def configs(problem: AttentionProblem, card: Arch) -> Configs:
-    sizes, is_triangular = _sizes(problem), _is_triangular(problem)
+    sizes, in_pairs = head_sizes(problem), is_triangular(problem)
     room = min(card.shared_bytes, Arch(80).shared_bytes)  # mma.sync's kernels are traced for sm_80
     most_rows = room // sum(Copier.size_bytes(1, size) for size in sizes)
     of_bias = AttentionConfig(next(Tiling(*tile) for tile in OF_A_BIAS if sum(tile) <= most_rows), sizes)
     if card.cc == SM90A.cc:
         by_query, by_key = (
-            BackwardConfig(Tiling(x.rows, x.keys, is_triangular=is_triangular), sizes, by_key=bool(i))
+            BackwardConfig(Tiling(x.rows, x.keys, is_triangular=in_pairs), sizes, by_key=bool(i))
             for i, x in enumerate(next(pair for pair in HOPPER if pair[0].holds(problem)))
         )
         return Configs(by_query, by_key, sum(sizes) <= _MOST_SUMS_ON_HOPPER, of_bias)
@@ -50,7 +50,7 @@ def configs(problem: AttentionProblem, card: Arch) -> Configs:
         per_key += bool(problem.bias) + bool(problem.seed) / 2
         tiles = [(rows, keys) for rows, keys in OTHERS if rows + 2 * keys <= most_rows]
         tile = next((tile for tile in tiles if sums / 2 + tile[1] * per_key <= _REGISTERS), tiles[-1])
-        return AttentionConfig(Tiling(*tile, is_triangular=is_triangular), sizes)
+        return AttentionConfig(Tiling(*tile, is_triangular=in_pairs), sizes)
 
     sums_both = sum(sizes) <= _MOST_SUMS
     return Configs(fitting(sizes[0], 1), fitting(sum(sizes) if sums_both else max(sizes), 1.5), sums_both, of_bias)

@@ -5,7 +5,7 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from ..arch import SM90A
-from ..kernels.attention_config import AttentionConfig, BackwardConfig, WgmmaAttentionConfig
+from ..kernels.attention_config import AttentionConfig, WgmmaAttentionConfig
 from ..kernels.merge_splits import MAX_SPLITS
 from ..lang import ceil_div
 from ..parts.attention import Tiling
@@ -28,7 +28,7 @@ class Choice(NamedTuple):
     def holds(self, problem: AttentionProblem) -> bool:
         """A bias takes as many registers as large heads do, and dropout half as many."""
         least = MAX_HEAD_SIZE if problem.bias else MAX_HEAD_SIZE // 2 if problem.seed else 0
-        return all(max(size, least) <= most for size, most in zip(_sizes(problem), self.largest, strict=True))
+        return all(max(size, least) <= most for size, most in zip(head_sizes(problem), self.largest, strict=True))
 
 
 HOPPER = (
@@ -48,16 +48,6 @@ OTHERS = (
     Choice(64, 32, LATENT_SIZES, 0.3, slice=128),
 )
 """Each fits 99 KB of shared memory."""
-
-BACKWARD = (
-    (Choice(128, 128, (64, 64)), Choice(128, 128, (64, 64))),
-    (Choice(192, 64, (128, 128)), Choice(128, 64, (128, 128))),
-    (Choice(128, 64, (192, 128)), Choice(128, 32, (192, 128))),
-    (Choice(128, 32, (256, 256)), Choice(128, 32, (256, 256))),
-)
-"""By query, and by key. The first pair that has room runs."""
-MOST_SUMS = 320
-"""Beyond so many elements of a key and a value, their gradients take a launch each."""
 
 _START, _MERGE = 192, 512
 """What a tile costs besides its steps, and what a second kernel does, in keys."""
@@ -89,21 +79,11 @@ def config(problem: AttentionProblem, choice: Choice, cc: int) -> AttentionConfi
     """None if it has no room."""
     if not choice.holds(problem):
         return None
-    (key, value), itemsizes = _sizes(problem), (problem.q.array.dtype.itemsize, problem.k.array.dtype.itemsize)
+    (key, value), itemsizes = head_sizes(problem), (problem.q.array.dtype.itemsize, problem.k.array.dtype.itemsize)
     shapes = problem.remembered(choice, lambda: _tiling(problem, choice)), (key, min(value, choice.slice))
     if cc != SM90A.cc:
         return AttentionConfig(*shapes)
     return found if (found := WgmmaAttentionConfig(*shapes, itemsizes)).stages[1] >= 2 else None
-
-
-def backward_configs(problem: AttentionProblem) -> tuple[BackwardConfig, BackwardConfig]:
-    """By query, and by key."""
-    sizes, is_triangular = _sizes(problem), _is_triangular(problem)
-    by_query, by_key = (
-        BackwardConfig(Tiling(x.rows, x.keys, is_triangular=is_triangular), sizes, by_key=bool(i))
-        for i, x in enumerate(next(pair for pair in BACKWARD if pair[0].holds(problem)))
-    )
-    return by_query, by_key
 
 
 def splits(problem: AttentionProblem, tiling: Tiling, sms: int) -> int:
@@ -132,7 +112,7 @@ def most_splits(problem: AttentionProblem) -> int:
 
 def seconds(problem: AttentionProblem, choice: Choice, cc: int, card: cost.Card, splits: int | None) -> float:
     """With None for `splits`, nothing is merged. Only the first of the two limits differs between choices."""
-    (queries, keys), (key, value), fitted = problem.usual_lengths, _sizes(problem), config(problem, choice, cc)
+    (queries, keys), (key, value), fitted = problem.usual_lengths, head_sizes(problem), config(problem, choice, cc)
     assert fitted
     each = (key + value + _SOFTMAX) / _MACS * (1 if cc == SM90A.cc else _WITHOUT_WGMMA)
     busy = _scores(problem, choice, fitted.tiling, card.sms, splits) * each
@@ -147,11 +127,11 @@ def _tiling(problem: AttentionProblem, choice: Choice) -> Tiling:
     queries, group = _next_power_of_two(typical(problem.usual_lengths[0])), _next_power_of_two(_group(problem))
     heads = max(min(group, choice.rows // queries), 1) if choice.rows.bit_count() == 1 else 1
     run = gcd(problem.k.array.shape[0], choice.keys) if "page_table" in problem.tables else 1
-    is_triangular, slices = (
-        _is_triangular(problem) and queries > choice.rows,
-        ceil_div(_sizes(problem)[1], choice.slice),
+    in_pairs, slices = (
+        is_triangular(problem) and queries > choice.rows,
+        ceil_div(head_sizes(problem)[1], choice.slice),
     )
-    return Tiling(choice.rows, choice.keys, heads, run, is_triangular, slices)
+    return Tiling(choice.rows, choice.keys, heads, run, in_pairs, slices)
 
 
 def _scores(problem: AttentionProblem, choice: Choice, tiling: Tiling, sms: int, splits: int | None) -> float:
@@ -181,12 +161,12 @@ def _tiles(problem: AttentionProblem, tiling: Tiling) -> tuple[int, int]:
     return ceil_div(problem.usual_lengths[0], tiling.positions), heads * problem.sequences * tiling.slices
 
 
-def _is_triangular(problem: AttentionProblem) -> bool:
+def is_triangular(problem: AttentionProblem) -> bool:
     before, after, _ = problem.span
     return after < typical(problem.capacity) <= 2 * before and "q_offsets" not in problem.tables
 
 
-def _sizes(problem: AttentionProblem) -> tuple[int, int]:
+def head_sizes(problem: AttentionProblem) -> tuple[int, int]:
     return ceil_div(problem.k.array.shape[1], 32) * 32, ceil_div(problem.v.array.shape[1], 32) * 32
 
 
