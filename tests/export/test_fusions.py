@@ -96,16 +96,17 @@ def test_every_kind_on_a_gpu(shared_folder, name):
 
 
 @pytest.mark.parametrize(
-    "row",
+    ("row", "cc"),
     [
-        "matmul_softmax 4096x4096x512 lse",
-        "matmul_and_sum 768x768x32768",
-        "chained_matmul 65536x128x256x64 groups=4 bias",
-        "chained_conv2d 32x56x56x64x64x3x3x256 padding=1 residual",
+        ("matmul_softmax 4096x4096x512 lse", 90),
+        ("matmul_and_sum 768x768x32768", 90),
+        ("chained_matmul 65536x128x256x64 groups=4 bias", 90),
+        ("chained_matmul 65536x64x64x64 residual", 80),
+        ("chained_conv2d 32x56x56x64x64x3x3x256 padding=1 residual", 90),
     ],
 )
-def test_a_plan_has_the_kernels_that_python_launches(row):
-    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [90], are_sized=True)
+def test_a_plan_has_the_kernels_that_python_launches(row, cc):
+    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [cc], are_sized=True)
     workload, interface = job.workload(), job.interface()
     operator = workload.chosen()
     launched = plans.kernels_of(operator, operator.programs(workload.problem, workload.device), interface)

@@ -160,7 +160,8 @@ class MmaChain(OnChip):
             return 0.0
         (first, second), size = self._products(problem), self.design.form.a_dtype.itemsize
         each = [chain_menu.mma_seconds(self.design.config, x, second.size[1], size, card) for x in first.likely_sizes]
-        return float(sum(each) / len(each) * general.handicap(_AMPERE) + problem.traffic / card.bandwidth / 1e9)
+        reading: float = problem.traffic / card.bandwidth / 1e9
+        return sum(each) / len(each) * general.handicap(_AMPERE) + reading
 
     def _launches(self, problem: FusedProblem, card: Arch, sms: int) -> Launches:
         (first, second), config = self._products(problem), self.design.config
