@@ -175,6 +175,22 @@ def test_offsets_beyond_32_bits(device, way):
     assert_exact(device.get(last), chains.reference(*map(device.get, (a[-3:], b0, b1))))
 
 
+@gpu
+@pytest.mark.parametrize("way", WAYS)
+def test_a_graph_reads_the_offsets_at_each_replay(device, way):
+    import torch
+
+    arrays, ends = operands(3000, 64, 64, 72, weights=(3,)), np.array([0, 2001, 3000], np.int32)
+    placed, offsets = list(map(device.put, arrays)), device.put(np.array([1000, 2000, 3000], np.int32))
+    with run(way):
+        ws.chained_matmul(*placed, offsets=offsets)
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            out = ws.chained_matmul(*placed, offsets=offsets)
+    offsets.copy_(device.put(ends))
+    graph.replay()
+    assert_exact(device.get(out), chains.grouped_reference(*arrays, ends))
+
+
 OFFSETS = np.array([2, 4], np.int32)
 GROUPED = {"b0": integers(2, 8, 6), "b1": integers(2, 6, 5), "offsets": OFFSETS}
 

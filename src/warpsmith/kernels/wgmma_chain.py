@@ -85,6 +85,7 @@ def wgmma_chain(
         if ragged:
             wait_for_previous_kernel()
         with staging.held_by(warps):
+            # A warpgroup that passes up its rows lets go of both products' stages.
             for rows in mainloop0.busy_tiles(tile._replace(k_end=stages) for tile in scheduler.tiles()):
                 hidden = Hidden(a.dtype, first.rows // wgmma.ROWS, config.hidden, n)
                 mainloop1 = HiddenMainloop(ring1, hidden, loader1, consumer, precision)

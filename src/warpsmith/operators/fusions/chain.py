@@ -57,7 +57,7 @@ class Chain(FusedProblem):
 
     @property
     def traffic(self) -> float:
-        """The bytes of `c`. One kernel reads those under its first product, and two cannot."""
+        """The bytes of `c`. In one kernel they can come while the first product runs."""
         if not (c := self.matrices.get("c")):
             return 0.0
         each = (extent for extent, stride in zip(c.array.shape, c.array.strides, strict=True) if stride != 0)
