@@ -28,7 +28,7 @@ class Epilogue:
     def __init__(self, graph, **tensors):
         self.graph, self.epilogue_fn, self.tensors = graph, graph, tensors
 
-    def bound(self, out_shape, groups, advice=""):
+    def bound(self, out_shape, groups, advice="", rank=0):
         twin = Epilogue(self.graph, **self.tensors)
         twin.out_shape = out_shape
         return twin

@@ -7,7 +7,7 @@ from ..lang import Tensor, Value, join, lane_index, packed, registers, shuffle, 
 from ..layout import Layout
 from .epilogue import Graph
 from .epilogue.part import Evaluator
-from .region import Accumulator, Index, column_offset
+from .region import Accumulator, Fragment, Index
 
 _K_BYTES = 32
 _WORDS = 4
@@ -28,9 +28,7 @@ class Hidden:
         """The one output of that epilogue, as the columns from `first` on."""
         per_fragment = _K_BYTES // self.dtype.itemsize
         for slab, piece, region, (result,) in epilogue.results(accumulator):
-            room = self.n - region.lane_column(0)
-            exists = join(column_offset(j) < room for j in range(region.columns // 4))
-            values = where(exists.view(Layout((2, 2, region.columns // 8), (1, 0, 2))), result, 0).to(self.dtype)
+            values = where(Fragment(result, region).left_of(self.n), result, 0).to(self.dtype)
             words = values.reinterpret(u32) if self.dtype.width == 16 else _in_fours(values)
             for i in range(region.columns // per_fragment):
                 k = (first + piece * region.columns) // per_fragment + i
