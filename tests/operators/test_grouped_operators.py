@@ -68,7 +68,7 @@ def test_an_operator_refuses_another_axis_and_plain_arguments(device):
 
 @pytest.mark.slow
 def test_listed_operators_run_what_they_claim(device):
-    for op in ops.get_operators(None, lambda metadata: metadata.design.form.groups, "90a", "warpsmith")[::37]:
+    for op in ops.get_operators(None, lambda metadata: hasattr(metadata.operands, "offsets"), "90a", "warpsmith")[::37]:
         form = op.metadata.design.form
         args, out, expected = arguments(device, "m", (form.a_kind, form.b_kind), form.out_kind.numpy)
         op.run(args)
