@@ -8,8 +8,9 @@ from typing import Any
 
 from .attention import Attention
 from .base import DEFAULT_OPERATION, Shape
+from .chains import ChainedConv2d, ChainedMatmul
 from .convolutions import Conv1d, Conv2d, Conv3d
-from .fusions import ChainedConv2d, ChainedMatmul, MatmulAndSum, MatmulNormMatmul, MatmulSoftmax, MatmulTopKSoftmax
+from .fusions import MatmulAndSum, MatmulNormMatmul, MatmulSoftmax, MatmulTopKSoftmax
 from .grouped import GatedGroupedMatmul, GroupedMatmul, MixedGroupedMatmul
 from .products import GatedMatmul, Matmul, MixedMatmul
 from .runner import Runner

@@ -9,22 +9,18 @@ from typing import Any, ClassVar, Self
 from ... import dtypes
 from ...formats import REAL_SCALES
 from ...functions import fusions
-from ...functions.chained import chained_conv2d, chained_matmul
 from ...functions.placeholders import packed
 from ...operators.fusions.problem import FUSIONS, FusedProblem
 from ...operators.fusions.top_k import MOST
-from ...operators.offers import offer_for
-from ...parts.epilogue.linear import check_activation
 from ...runtime.frameworks import Device
 from .. import columns, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
 from .base import Asked, Offers, Shape
-from .convolutions import Conv2d
 from .products import Matmul
 
-_ALPHA = 0.5
+ALPHA = 0.5
 
 
 def _one_of(*allowed: str) -> Callable[[str], str]:
@@ -77,10 +73,10 @@ class Fusion(Shape):
         return replace(self.example(), layout="rcr")
 
     def function_name(self) -> str:
-        return _name(self, self.exported_as, self.dtype, left_out=("batch", "dtype", "layout"))
+        return spelled_name(self, self.exported_as, self.dtype, left_out=("batch", "dtype", "layout"))
 
     def workload(self, device: Device, epilogue: EpilogueText | None = None) -> Workload:
-        kind, element = _kind(self, epilogue), dtypes.dtype(self.dtype)
+        kind, element = problem_kind(self, epilogue), dtypes.dtype(self.dtype)
         sizes, batch = {name: getattr(self, name) for name in self.sizes()}, self._batch
 
         def array(element: dtypes.DType, axes: str, major: str = "r") -> Any:
@@ -92,7 +88,7 @@ class Fusion(Shape):
         given |= {name: array(element, f"b{axes}", self.layout[1]) for name, axes in weights}
         for name, axes in self._inputs().items():
             is_like_out = axes.endswith(kind.ROLES["out"].axes)
-            given[name] = array(_beside(element, self.out_dtype if is_like_out else None), axes)
+            given[name] = array(type_beside(element, self.out_dtype if is_like_out else None), axes)
         given |= {"offsets": packed(dtypes.i32, batch, device)} if self._is_grouped else {}
         given |= {"out_dtype": self.out_dtype, "precision": self.precision, **self._options()}
         workload = requests.workload(type(self).call, **given)
@@ -121,7 +117,7 @@ class _Scores(Fusion):
     scaled: bool = column(columns.flag, False)
 
     def _options(self) -> Mapping[str, Any]:
-        return {"alpha": _ALPHA if self.scaled else None}
+        return {"alpha": ALPHA if self.scaled else None}
 
     def _scores(self) -> str:
         return "alpha * " * self.scaled + "a @ b" + " + bias" * bool(self._inputs())
@@ -151,7 +147,9 @@ class MatmulTopKSoftmax(_Scores):
         return {**super()._options(), "k": self.top}
 
     def function_name(self) -> str:
-        return _name(self, f"gemm_top{self.top}_softmax", self.dtype, left_out=("batch", "dtype", "layout", "top"))
+        return spelled_name(
+            self, f"gemm_top{self.top}_softmax", self.dtype, left_out=("batch", "dtype", "layout", "top")
+        )
 
     def formula(self) -> str:
         return f"The softmax of the {self.top} greatest in each row of {self._scores()}, and their columns"
@@ -205,103 +203,11 @@ class MatmulNormMatmul(Fusion):
         normed = (
             f"{self.norm}_norm(hidden, eps)" + " * norm_weight" * self.norm_weight + " + norm_bias" * self.norm_bias
         )
-        result = _applied(self.activation, f"({normed}) @ b1" + " + bias1" * self.bias)
+        result = applied(self.activation, f"({normed}) @ b1" + " + bias1" * self.bias)
         return f"{result}, where hidden = a @ b0" + " + bias0" * self.bias + " + residual" * self.residual
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Chained:
-    """What follows the first product."""
-
-    p: int = column(columns.size)
-    scaled: bool = column(columns.flag, False)
-    hidden_activation: str | None = column(columns.word, None)
-    residual: bool = column(columns.flag, False)
-
-    def _epilogues(self, activation: str | None) -> dict[str, Any]:
-        check_activation(self.hidden_activation, "hidden_activation")
-        check_activation(activation)
-        alphas = dict.fromkeys(("alpha0", "alpha1"), _ALPHA if self.scaled else None)
-        return alphas | {"activation0": self.hidden_activation, "activation1": activation}
-
-    def _formula(self, first: str, second: str, bias: bool, activation: str | None) -> str:
-        hidden = _applied(self.hidden_activation, "alpha0 * " * self.scaled + first + " + bias0" * bias)
-        result = "alpha1 * " * self.scaled + second + " + c" * self.residual + " + bias1" * bias
-        return f"{_applied(activation, result)}, where hidden = {hidden}"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChainedMatmul(_Chained, Fusion):
-    """M x K becomes M x N, and then M x P. With `groups`, M counts the rows of them all."""
-
-    operation, exported_as, call = "chained_matmul", "chained_gemm", chained_matmul
-    sample = "65536x128x256x64"
-    activation: str | None = column(columns.word, None)
-    groups: int | None = column(columns.size, None)
-
-    def function_name(self) -> str:
-        name = self.exported_as.replace("_", "_grouped_" if self.groups else "_")
-        return _name(self, name, self.dtype, left_out=("batch", "dtype", "layout", "groups"))
-
-    def formula(self) -> str:
-        grouped = ", for each group of rows with its own weights" * self._is_grouped
-        return self._formula("a @ b0", "hidden @ b1", self.bias, self.activation) + grouped
-
-    def _inputs(self) -> Mapping[str, str]:
-        own, shared = ("b", "") if self.groups else ("", "b")
-        biases = {"bias0": f"{own}n", "bias1": f"{own}p"} if self.bias else {}
-        return biases | ({"c": f"{shared}mp"} if self.residual else {})
-
-    def _options(self) -> Mapping[str, Any]:
-        if self.groups and self.batch > 1:
-            raise ValueError("`batch` cannot go with `groups`; leave out one of them")
-        return self._epilogues(self.activation)
-
-    @property
-    def _is_grouped(self) -> bool:
-        return bool(self.groups)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ChainedConv2d(_Chained, Conv2d):
-    """C channels become K, and then P."""
-
-    operation, exported_as, takes_epilogue = "chained_conv2d", "chained_conv2d", False
-    sample = "32x56x56x64x64x3x3x256"
-    conv_kind: ClassVar[str] = "fprop"  # type: ignore[misc]  # so these are no columns
-    output_padding: ClassVar[str] = "0"  # type: ignore[misc]
-    input_scale: ClassVar[bool] = False  # type: ignore[misc]
-    input_bias: ClassVar[bool] = False  # type: ignore[misc]
-    input_activation: ClassVar[str | None] = None  # type: ignore[misc]
-    max_sms: ClassVar[int | None] = None  # type: ignore[misc]
-
-    def function_name(self) -> str:
-        return _name(self, super().function_name(), f"p{self.p}", left_out=Conv2d.column_names())
-
-    def formula(self) -> str:
-        steps = "".join(f", {name}={x!r}" for name, x in self._geometry().items())
-        return self._formula(f"conv2d(input, weight0{steps})", "conv2d(hidden, weight1)", self.bias, self.activation)
-
-    def workload(self, device: Device, epilogue: EpilogueText | None = None) -> Workload:
-        _kind(self, epilogue)
-        self._check()
-        element, (x, w, (n, k, *pixels)) = dtypes.dtype(self.dtype), self._shapes()
-        shapes = {"input": x, "weight0": w, "weight1": (self.p, k, 1, 1)}
-        given: dict[str, Any] = {name: self._array(element, shape, device) for name, shape in shapes.items()}
-        if self.bias:
-            given |= {
-                "bias0": packed(_beside(element), (k,), device),
-                "bias1": packed(_beside(element), (self.p,), device),
-            }
-        if self.residual:
-            given["c"] = self._array(_beside(element, self.out_dtype), (n, self.p, *pixels), device)
-        given |= self._geometry() | self._epilogues(self.activation) | {"precision": self.precision}
-        result = dtypes.dtype(self.out_dtype or offer_for({"a": element, "b": element}).out_dtypes[0])
-        out = self._array(result, (n, self.p, *pixels), device)
-        return requests.workload(chained_conv2d, **given, out=out, out_dtype=result)
-
-
-def _kind(shape: Shape, epilogue: EpilogueText | None) -> type[FusedProblem]:
+def problem_kind(shape: Shape, epilogue: EpilogueText | None) -> type[FusedProblem]:
     kind, given = FUSIONS[shape.operation], getattr(shape, "dtype", None)
     if epilogue:
         raise ValueError(f"{shape.noun()} takes no epilogue")
@@ -310,12 +216,12 @@ def _kind(shape: Shape, epilogue: EpilogueText | None) -> type[FusedProblem]:
     return kind
 
 
-def _beside(operands: dtypes.DType, result: str | None = None) -> dtypes.DType:
+def type_beside(operands: dtypes.DType, result: str | None = None) -> dtypes.DType:
     """The type of a bias; or of a residual, which has that of the `result` if it can, so that they may be one array."""
     return next(x for x in (dtypes.dtype(result or operands), operands, dtypes.f32) if x in REAL_SCALES)
 
 
-def _name(shape: Shape, *start: str, left_out: Collection[str]) -> str:
+def spelled_name(shape: Shape, *start: str, left_out: Collection[str]) -> str:
     """With a word for each other column that does not have its default."""
     words, marks = list(start), {"out_dtype": "to_", "sum_of": "of_", "hidden_activation": "hidden_"}
     for field in (x for x in fields(shape)[1:] if x.name not in left_out):
@@ -324,5 +230,5 @@ def _name(shape: Shape, *start: str, left_out: Collection[str]) -> str:
     return "_".join(words)
 
 
-def _applied(activation: str | None, value: str) -> str:
+def applied(activation: str | None, value: str) -> str:
     return f"{activation}({value})" if activation else value
