@@ -68,6 +68,7 @@ def test_formats_are_listed_and_shown_by_name(no_gpu):
     assert "give one" in warpsmith("list", "--b-dtype", "u2_g64").stderr
     assert all("bf16_u2-bf16-1x64" in x["operator"] for x in rows("list", "16x512x512", "--b-dtype", "u2_g64"))
     assert "e2m1-e4m3-1x16" in warpsmith("show", "source", "16x512x512", "--operation", "runner", "-a", "80").stdout
+    assert "need sm_80" in warpsmith("show", "ptx", "64x64x64", "--dtype", "e4m3", "-a", "75", status=2).output
 
 
 def test_quantised_operands_are_profiled_beside_bf16(card):

@@ -180,6 +180,7 @@ def test_views_of_one_projection_and_of_a_larger_result(device):
 @pytest.mark.parametrize("sizes", [(0, 2, 3, 4), (1, 2, 0, 4), (1, 2, 3, 0)], ids=str)
 def test_empty_axes(device, sizes):
     check(device, *operands(*sizes, 64))
+    check(device, *operands(*sizes, 64), bias=np.zeros(sizes[2:], np.float32))
 
 
 @pytest.mark.parametrize("heads", [pytest.param(4, marks=slow), pytest.param(128, marks=gpu)])

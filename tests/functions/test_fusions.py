@@ -130,6 +130,16 @@ def test_the_residual_stream_is_updated_in_place(device, method, norm):
     assert_normed(device.get(out), fusions.normed(hidden, norm, **affine, eps=3.0), b1, bf16)
 
 
+@pytest.mark.parametrize(("gain", "size"), [(1e-3, 1e-4), (300, 300)])
+def test_a_norms_weight_times_the_next_matrix_may_leave_the_range_of_f16(device, gain, size):
+    a, b0 = integers(5, 8, dtype=f16), integers(8, 40, dtype=f16)
+    weight, b1 = normal(40, dtype=f16) * f16.type(gain), normal(40, 8, dtype=f16) * f16.type(size)
+    with by("weights", SMALL):
+        (out,) = called(device, ws.matmul_norm_matmul, a, b0, b1, norm_weight=weight, out_dtype="f32")
+    expected = fusions.normed(fusions.scores(a, b0), norm_weight=weight) @ wide(b1)
+    np.testing.assert_allclose(out, expected, atol=2e-3 * abs(expected).max())
+
+
 # An operand's sum
 
 
@@ -200,7 +210,10 @@ BUFFER = np.zeros((8, 6), bf16)
         ("softmax", (A, B), {"precision": "tf32"}, ValueError, "`precision`"),
         ("softmax", (A, B), {"out": BUFFER}, ValueError, r"`out` is \(8, 6\), and must be \(4, 6\)"),
         ("softmax", (A, BUFFER), {"out": BUFFER[2:6]}, ValueError, "`out` overlaps `b`"),
-        ("softmax", (A, B), {"out": (None, None)}, ValueError, "`out` has 2 arrays"),
+        ("softmax", (A, B), {"out": (None, None)}, ValueError, "`out` has 2 arrays.*`return_lse=True`"),
+        ("softmax", (A, B), {"out_dtype": "mxfp8"}, TypeError, "`out_dtype` must be bf16 or f32"),
+        ("softmax", (A, B), {"alpha": "1"}, TypeError, "`alpha` must be a number or an array"),
+        ("softmax", (np.zeros(65, "u1")[1:].view(bf16).reshape(4, 8), B), {}, ValueError, "`a`: starts at an address"),
         ("softmax", (A, B[:, :0]), {"return_lse": True}, ValueError, "`b`.*N must not be 0"),
         ("topk_softmax", (A, B, 7), {}, ValueError, "`k` is 7.*6 columns"),
         ("topk_softmax", (A, B, 0), {}, ValueError, "`k` must be from 1 to 32"),
@@ -221,8 +234,11 @@ def test_refusals(function, arguments, named, error, message):
     assert not BUFFER.any()
 
 
-def test_a_warm_call_still_checks_eps():
+def test_a_warm_call_refuses_what_a_cold_one_does():
     with watched(runs=False):
+        ws.matmul_topk_softmax(A, B, 2, alpha=np.array(0.5))
+        with pytest.raises(TypeError, match="`k`"):
+            ws.matmul_topk_softmax(A, B, 2.0, alpha=np.array(0.5))
         ws.matmul_norm_matmul(A, B, B1, eps=1.0)
         with pytest.raises(ValueError, match="`eps`"):
             ws.matmul_norm_matmul(A, B, B1, eps=float("nan"))

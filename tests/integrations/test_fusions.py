@@ -32,6 +32,20 @@ def test_torch_compiles_them_whole(device, dynamic):
     np.testing.assert_array_equal(traced[3].float().cpu(), fusions.scores(*arrays[:2], bias=arrays[3]))
 
 
+@pytest.mark.slow
+def test_numbers_may_change_between_compiled_calls(device):
+    def both(a, b, alpha, k):
+        return ws.matmul(a, b, alpha=alpha), *ws.matmul_topk_softmax(a, b, k, alpha=alpha)
+
+    torch.compiler.reset()
+    compiled, arrays = (
+        torch.compile(both, fullgraph=True, backend="aot_eager"),
+        on(device, integers(5, 8), integers(8, 16)),
+    )
+    for numbers in (0.5, 2), (0.25, 3), (2.0, 4):
+        assert all(map(torch.equal, compiled(*arrays, *numbers), both(*arrays, *numbers)))
+
+
 def test_fake_results_autocast_and_gradients():
     a, b = torch.empty(3, 5, 8, device="meta"), torch.empty(8, 16, device="meta")
     out = torch.empty(3, 5, 4, device="meta")

@@ -85,6 +85,13 @@ def test_a_bias_and_a_negative_scale(device, each_kernel):
     check(device, *operands(2, 2, 9, 70, 64, 1), bias=bias, scale=-0.1, of_bias=True)
 
 
+def test_rows_that_a_huge_bias_masks_wholly(device, each_kernel):
+    """Their log-sum-exp is the bias itself, and says nothing of how many keys share the weight."""
+    bias = normal(5, 40, dtype=f32)
+    bias[0], bias[3] = -1e30, np.finfo(f32).min
+    check(device, *operands(1, 2, 5, 40, 32, 1), bias=bias, causal=True, of_bias=True)
+
+
 def test_keys_beyond_a_length_have_no_effect_and_a_gradient_of_zero(device, each_kernel):
     q, k, v = operands(2, 1, 9, 200, 64)
     k[0, :, 70:] = v[0, :, 70:] = k[1] = v[1] = np.nan

@@ -40,6 +40,12 @@ def test_an_operator_is_found_and_run(device):
     other = ws.FusedArguments("matmul_softmax", a=a, b=b, out=np.zeros((9, 40), bf16))
     assert "matmul_topk_softmax" in str(operators[0].supports(other).error)
     assert ws.explain(other, target_sm="80")["GeneralFusion"]
+    assert (operators[0].metadata.operands.A.dtype, operators[0].metadata.operands.out.dtype) == (
+        ws.BFloat16,
+        ws.Float32,
+    )
+    with pytest.raises(TypeError, match="`args` must be FusedArguments"):
+        operators[0].estimate(ws.GemmArguments(a, b, np.zeros((9, 40), bf16), "f32"))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,6 @@ from .. import dtypes
 from ..operators import offers, tuned
 from ..operators.discovery import get_operators
 from ..operators.encodings import FormatConstraints
-from ..operators.fusions.operator import FusedOperandsMetadata
 from ..runtime.frameworks import Device
 from ..tuning import kinds, report
 from ..tuning.report import Row
@@ -102,8 +101,6 @@ def _winners() -> list[Row]:
 
 def _kind(operands: Any, name: str) -> str | None:
     """A third party's operands need not have one."""
-    if isinstance(operands, FusedOperandsMetadata):
-        operands = operands.form.operands()
     operand = getattr(operands, name, None)
     if isinstance(operand, FormatConstraints):
         return str(operand.format)

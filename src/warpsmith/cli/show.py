@@ -39,7 +39,10 @@ def show(
             options.fail(f"--architecture: takes one, not {architecture!r}")
         device = Simulator(cost.H100.sms, arch=first.arch)
     for shape in options.read_shapes(shapes, context):
-        workload = shape.workload(device)
+        try:
+            workload = shape.workload(device)
+        except (TypeError, ValueError) as error:
+            options.fail(f"{shape}: {error}")
         operators = workload.chosen(), *workload.operators(every=True)
         options.require_match(dict.fromkeys(map(name_of, operators)), match)
         name, operator = next(iter(matching(operators, match).items()))

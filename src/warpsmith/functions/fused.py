@@ -34,7 +34,7 @@ class Posed(NamedTuple):
 
 def call(kind: type[FusedProblem], named: Named) -> Any:
     read, options, numbers = _getters(kind.FUNCTION)
-    key: list[Any] = [kind, options(named), type(out := named["out"])]
+    key: list[Any] = [kind, *(chosen := options(named)), *map(type, chosen), type(out := named["out"])]
     outs = (*out,) if type(out) in (tuple, list) else (out,)
     try:
         values = slot_values(read(named) + outs, key)
@@ -90,8 +90,8 @@ def new_results(kind: type[FusedProblem], arrays: Mapping[str, Array], named: Na
     if named["out_dtype"] is not None:
         try:
             asked = dtype(named["out_dtype"])
-        except TypeError as error:
-            raise TypeError(f"`out_dtype`: {error}") from None
+        except TypeError:
+            raise TypeError(f"`out_dtype` must be {either(types['out'])}, not {named['out_dtype']!r}") from None
         allowed = (arrays["out"].dtype,) if "out" in arrays else types["out"]
         if asked not in allowed:
             raise TypeError(

@@ -32,7 +32,18 @@ from ..parts.attention import (
     StatisticsLoader,
     Turns,
 )
-from ..parts.attention.gradients import Gradients, Statistics, Weights, by_row, down_columns, each_head
+from ..parts.attention.gradients import (
+    COMMON,
+    LSE,
+    Excess,
+    Gradients,
+    Statistics,
+    Weights,
+    by_row,
+    down_columns,
+    each_head,
+    place_of,
+)
 from ..parts.region import WARP_ROWS, column_offset
 from .attention_config import BackwardConfig
 
@@ -86,7 +97,7 @@ def attention_backward(
         with staging.held_by(warps):
             for work in scheduler.works():
                 rows = list(work.lane_rows(tiling, first_row))
-                sums = _Sums(config, streamed, turns, results.zeros(config.sizes))
+                sums = _Sums(config, streamed, turns, results.zeros(config.sizes), Excess(scoring))
                 of_rows = None if columns else by_row(statistics, scoring, rows, work.batch)
                 with rows_ring.take() as own_slot:
                     operands = [own_slot.tiles[x].tile((wgmma.ROWS, x.size), (consumer, 0)) for x in held]
@@ -97,6 +108,7 @@ def attention_backward(
                             sums.add(operands, slot, of_rows or _by_column(columns[0], scoring, slot), mask, step)
                             ring.release(slot.stage)
                 rows_ring.release(own_slot.stage)
+                sums.excess.settle(statistics, rows, work.batch, sums.totals[0])
                 results.store(work, first_row, rows, sums.totals)
 
 
@@ -104,7 +116,7 @@ def _by_column(loader: StatisticsLoader, scoring: Scoring, slot: Slot) -> Statis
     """Those of a step's queries, which came with them."""
 
     def statistic(which: int, scores: Value) -> Value:
-        own = slot.tiles[loader].at_offset(lane_index() % 4 * 8 + 2 * scoring.scales_first + which)
+        own = slot.tiles[loader].at_offset(lane_index() % 4 * 8 + place_of(which, scoring))
         loaded = join(own[column_offset(j), 0] for j in range(len(scores) // 2))
         return down_columns(loaded)
 
@@ -115,9 +127,14 @@ class _Sums:
     """A warpgroup's 64 rows of each gradient that is wanted."""
 
     def __init__(
-        self, config: BackwardConfig, streamed: list[KeyLoader], turns: Turns, totals: list[Variable | None]
+        self,
+        config: BackwardConfig,
+        streamed: list[KeyLoader],
+        turns: Turns,
+        totals: list[Variable | None],
+        excess: Excess,
     ) -> None:
-        self.config, self.streamed, self.turns, self.totals = config, streamed, turns, totals
+        self.config, self.streamed, self.turns, self.totals, self.excess = config, streamed, turns, totals, excess
 
     def add(self, own: list[Tensor], slot: Slot, statistic: Statistics, mask: Scores, step: Value) -> None:
         """One step. The weights are worked out under the product that gives their gradient."""
@@ -128,13 +145,14 @@ class _Sums:
                 wgmma.fence()
                 wgmma.mma(product, a, b, keep=False)
                 wgmma.commit()
-        lse = statistic(0, scores)
+        lse = statistic(LSE, scores)
         wgmma.wait(pending=int(d_own is not None))
-        weights = Weights(mask, scores, lse, step)
+        weights = Weights(mask, scores, lse, step, statistic if self.config.by_key else None)
+        self.excess.add(weights.weights)
         if d_values is not None and self.config.sums_values_first:
             self._accumulate(d_values, weights.kept(), 1, tiles)
         if d_own is not None:
-            common = statistic(1, scores)
+            common = statistic(COMMON, scores)
             wgmma.wait(pending=int(d_values is not None and self.config.sums_values_first))
             self._accumulate(d_own, weights.pulled_back(gradients, common), 0, tiles)
         if d_values is not None and not self.config.sums_values_first:

@@ -28,7 +28,7 @@ from ..lang import (
     where,
 )
 from ..parts.attention import AttentionScheduler, Copier, Scores, Scoring, Sequences
-from ..parts.attention.gradients import Weights, by_row
+from ..parts.attention.gradients import COMMON, LSE, Weights, by_row
 from ..parts.attention.products import DotProducts
 from ..parts.epilogue.functions import REDUCTIONS
 from ..parts.epilogue.reductions import PartialStore
@@ -83,8 +83,8 @@ def attention_bias_gradient(
             copies.wait()
             sync_block()
             scores = scores_of()
-            weights = Weights(mask, scores, statistic(0, scores), 0)
-            total += weights.pulled_back(gradients_of(), statistic(1, scores))
+            weights = Weights(mask, scores, statistic(LSE, scores), 0, statistic)
+            total += weights.pulled_back(gradients_of(), statistic(COMMON, scores))
             sync_block()  # everyone has read the tiles
 
     sink = PartialStore(sums, REDUCTIONS["sum"], "m", extent) if sums_queries else DirectStore(sums)

@@ -6,7 +6,7 @@ A warp's sums take most of its registers, so its own rows stay in shared memory 
 from ..lang import Tensor, copies, launch, loop, sync_block, wait_for_previous_kernel, warp_index, when
 from ..parts import FragmentReader
 from ..parts.attention import AttentionScheduler, Copier, KeyCopier, Scores, Scoring, Sequences, Work
-from ..parts.attention.gradients import Gradients, Weights, by_column, by_row, each_head
+from ..parts.attention.gradients import COMMON, LSE, Excess, Gradients, Weights, by_column, by_row, each_head
 from ..parts.attention.products import DEPTH, DotProducts, multiply
 from ..parts.region import WARP_ROWS, Index
 from .attention_config import AttentionConfig
@@ -45,7 +45,7 @@ def mma_attention_backward(
         for copier in held:
             copier.start_run(work.position, work.end, work.head, work.batch, threads)
         rows = list(work.lane_rows(tiling, first_row))
-        totals = results.zeros(sizes)
+        totals, excess = results.zeros(sizes), Excess(scoring)
         of_rows = None if by_key else by_row(statistics, scoring, rows, work.batch)
         for turn in each_head(work, own, other, by_key):
             start(turn, 0)
@@ -56,11 +56,13 @@ def mma_attention_backward(
                 with when(step + 1 < work.steps):
                     start(turn, step + 1)
                 statistic, scores = of_rows or by_column(statistics, scoring, tiling, turn, step), products[0](step)
-                weights = Weights(mask, scores, statistic(0, scores), step)
+                weights = Weights(mask, scores, statistic(LSE, scores), step, statistic if by_key else None)
+                excess.add(weights.weights)
                 if totals[1] is not None:
                     multiply(totals[1], weights.kept().to(own.dtype), readers[1], streamed[1].stage(step))
                 if totals[0] is not None:
-                    d_scores = weights.pulled_back(products[1](step), statistic(1, scores))
+                    d_scores = weights.pulled_back(products[1](step), statistic(COMMON, scores))
                     multiply(totals[0], d_scores.to(own.dtype), readers[0], streamed[0].stage(step))
             sync_block()  # the last reads, before the next head or tile is copied over them
+        excess.settle(statistics, rows, work.batch, totals[0])
         results.store(work, first_row, rows, totals)

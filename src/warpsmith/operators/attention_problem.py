@@ -110,6 +110,7 @@ class AttentionProblem(Remembering):
         """
         q, k, v, out = (turned(arrays[name]) for name in ("q", "k", "v", "out"))
         bias, lse, tables = arrays.get("bias"), arrays.get("lse"), {x: arrays[x] for x in TABLES if x in arrays}
+        bias = None if 0 in k.array.shape else bias  # it has no element for the key that stands in
         if bias:
             bias = turned(bias._replace(array=broadcast(bias.array, _scores(arrays))))
         scales = {

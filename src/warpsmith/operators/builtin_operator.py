@@ -141,8 +141,8 @@ class BuiltinOperator(Operator, Generic[Problem]):
     # On arguments
 
     def estimate(self, args: Any) -> float:
-        tensor = next(iter(args.named_tensors().values()))
-        return self.seconds(self._problem(args), None if tensor.is_fake else tensor.device)
+        problem, tensor = self._own_problem(args), next(iter(args.named_tensors().values()))
+        return self.seconds(problem, None if tensor.is_fake else tensor.device)
 
     def run(
         self,
@@ -181,10 +181,15 @@ class BuiltinOperator(Operator, Generic[Problem]):
     def _compile(self, args: Any, target_sm: TargetSm) -> tuple[Program, ...]:
         """The programs that a run launches, in order."""
         check_target(target_sm, self.metadata.supported_targets).raise_on_error()
-        programs = self._programs(self._problem(args), Arch(target_sm.cc), cost.H100.sms)
+        programs = self._programs(self._own_problem(args), Arch(target_sm.cc), cost.H100.sms)
         for program in programs:
             program.binary  # noqa: B018 (it compiles)
         return tuple(programs)
+
+    def _own_problem(self, args: Any) -> Problem:
+        if not isinstance(args, self.supported_args_type):
+            raise TypeError(f"`args` must be {self.supported_args_type.__name__}, not {type(args).__name__}")
+        return self._problem(args)
 
     def _run(self, args: Any, compiled_artifact: CompiledArtifact, stream: int, workspace: Workspace | None) -> None:
         self.run(args, compiled_artifact, stream, workspace)

@@ -83,6 +83,8 @@ def _products(recipe: Recipe, given: tuple[Any, ...], options: Options) -> tuple
 
 
 def _other(function: Callable[..., Any], named: dict[str, Any]) -> Any:
+    if function in FUSED:
+        named = {name: _specialized(x) for name, x in named.items()}
     labels, given = list(named), list(named.values())
     _check(labels, given)
     if sharding.applies(given):
@@ -99,6 +101,11 @@ def _other(function: Callable[..., Any], named: dict[str, Any]) -> Any:
         outs = tuple(x for _, x in labelled_results(kind, kind.options_in(named), named["out"]).values())
         named = named | {"out": outs if outs[1:] else outs[0]}
     return ops.OTHERS[function](**named) if ops.are_needed(given) else function(**named)
+
+
+def _specialized(x: Any) -> Any:
+    """A number that Dynamo has made symbolic, as it is now. Another value then compiles again."""
+    return int(x) if isinstance(x, torch.SymInt) else float(x) if isinstance(x, torch.SymFloat) else x
 
 
 def _plainly(function: Callable[..., Any], named: dict[str, Any]) -> Any:

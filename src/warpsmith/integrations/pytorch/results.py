@@ -41,7 +41,8 @@ Shape = tuple[Any, ...]
 def product(recipe: Recipe, given: Sequence[Any], options: Options) -> tuple[Any, ...]:
     """One for each output. Those that are given stay."""
     sizes = chain(*options[4:], *((*x.shape, *x.stride()) for x in tensors_in(given)))
-    if list not in map(type, given) and all(type(size) is int for size in sizes):
+    is_known = not any(isinstance(x, list | torch.SymInt | torch.SymFloat) for x in given)
+    if is_known and all(type(size) is int for size in sizes):
         pose(*settled(recipe, placeholders(recipe.labels, given), options))  # or else the call itself raises
     graph, like = recipe.graph, first_array(given[0])
     default = offer_for({"a": _kind(given[0]), "b": _kind(given[1])}).out_dtypes[0]

@@ -29,7 +29,8 @@ class FusedArguments(RuntimeArguments):
         read = [name for name, role in kind.ROLES.items() if role.use != "result"]
         known = [*read, *(x.name for x in fields(kind.Options))]
         for name in (name for name in named if name not in known):
-            raise TypeError(f"{self.function} takes no `{name}` here; it takes {', '.join(known)} and out")
+            advice = ". A precision goes in `performance=GemmControls(precision=...)`" * (name == "precision")
+            raise TypeError(f"{self.function} takes no `{name}` here; it takes {', '.join(known)} and out{advice}")
         self.options = kind.options_in(named)
         results = labelled_results(kind, self.options, out)
         self.labels = dict(zip(read, read, strict=True)) | {name: label for name, (label, _) in results.items()}
@@ -65,7 +66,11 @@ def labelled_results(kind: type[FusedProblem], options: Any, out: Any) -> Mappin
     names = kind.returned(options)
     outs = list(out) if isinstance(out, tuple | list) else [out, *[None] * (len(names) - 1)]
     if len(outs) != len(names):
-        raise ValueError(f"`out` has {len(outs)} arrays, and the results are: {', '.join(names)}. Give one for each")
+        flags = [x.name for x in fields(options) if x.name.startswith("return_") and len(outs) > len(names)]
+        advice = "".join(f", or pass `{flag}=True`" for flag in flags)
+        raise ValueError(
+            f"`out` has {len(outs)} arrays, and the results are: {', '.join(names)}. Give one for each{advice}"
+        )
     return {name: (f"out[{i}]" if names[1:] else "out", outs[i]) for i, name in enumerate(names)}
 
 
@@ -74,4 +79,6 @@ def is_a_number(kind: type[FusedProblem], name: str, x: Any) -> bool:
     use = kind.ROLES[name].use
     if use == "number" and not (is_number(x) and x >= 0):
         raise (ValueError if is_number(x) else TypeError)(f"`{name}` must be a number, and 0 or more, not {x!r}")
+    if use == "factor" and isinstance(x, str | list | tuple):
+        raise TypeError(f"`{name}` must be a number or an array, not {x!r}")
     return use in ("number", "factor") and is_number(x)

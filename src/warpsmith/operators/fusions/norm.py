@@ -99,7 +99,9 @@ class Norm(FusedProblem):
         else:
             inputs["gains"] = across(gains, out, "m")
         if method == "weights":
-            b1, sums, shifts = self._absorbed(steps)
+            unit = steps.vector("unit", 1) if element is f16 and "norm_weight" in self.matrices else None
+            b1, sums, shifts = self._absorbed(steps, unit)
+            inputs |= {"unit": across(unit, out, "")} if unit else {}
             inputs |= {"means": across(means, out, "m"), "sums": across(sums, out, "n")} if centres else {}
             inputs |= {"shifts": across(shifts, out, "n")} if "norm_bias" in self.matrices else {}
         steps.multiply(1, operand, b1, _second(tuple(inputs), self.options.activation), inputs, {"out": out})
@@ -112,7 +114,7 @@ class Norm(FusedProblem):
         operand = steps.matrix("normed", self["a"].array.dtype, self.sizes["m"], self.sizes["n"], self.batches)
         return operand, {"weighted" if weighs else "hidden": operand} | ({"hidden": wanted} if wanted else {})
 
-    def _absorbed(self, steps: Steps) -> tuple[Argument, Passed, Passed]:
+    def _absorbed(self, steps: Steps, unit: Passed | None) -> tuple[Argument, Passed, Passed]:
         """`b1` times the weight, and the sums and the shifts of `absorb_norm`."""
         b1, n, p = self["b1"], self.sizes["n"], self.sizes["p"]
         by_column = b1._replace(array=first_batch(transposed(b1.array)))
@@ -125,7 +127,9 @@ class Norm(FusedProblem):
         sums, shifts = steps.vector("sums", p), steps.vector("shifts", p)
         block = (1, 64) if natural_mode(by_column.array) == 1 else (16, 32)
         arguments = in_runs(by_column), *map(for_each_column, _AFFINE), weighted and in_runs(weighted), sums, shifts
-        steps.launch(absorb_norm, block, *arguments, traffic=(2 if weighted else 1) * n * p * b1.array.dtype.itemsize)
+        steps.launch(
+            absorb_norm, block, *arguments, unit, traffic=(2 if weighted else 1) * n * p * b1.array.dtype.itemsize
+        )
         if weighted:
             b1 = weighted._replace(array=first_batch(transposed(weighted.array))._replace(shape=(n, p, self.batches)))
         return b1, sums, shifts
@@ -146,7 +150,7 @@ def _second(present: tuple[str, ...], activation: str | None) -> Graph:
     if "means" in present:
         value = value - trace.input("means") * trace.input("sums")
     if "gains" in present:
-        value = value * trace.input("gains")
+        value = value * (trace.input("gains") * trace.input("unit") if "unit" in present else trace.input("gains"))
     for name in (name for name in ("shifts", "bias") if name in present):
         value = value + trace.input(name)
     return trace.graph({"out": activated(value, activation)})

@@ -12,7 +12,7 @@ from ..arguments import RuntimeArguments
 from ..builtin import GemmDesignMetadata
 from ..builtin_operator import BuiltinOperator, verdict
 from ..forms import Form
-from ..metadata import OperandsMetadata
+from ..metadata import GemmOperandsMetadata
 from ..offers import offer_for
 from ..operator import MetadataFilter, Operator
 from ..status import Status
@@ -21,20 +21,22 @@ from .arguments import FusedArguments
 from .problem import FUSIONS, FusedProblem
 
 
-@dataclass(frozen=True)
-class FusedOperandsMetadata(OperandsMetadata):
+@dataclass(unsafe_hash=True)
+class FusedOperandsMetadata(GemmOperandsMetadata):
+    """`A` is for the first operand, `B` for the others, and `out` for the first result."""
+
     function: str
-    form: Form
+    is_grouped: bool
 
     def supports(self, args: Any) -> Status:
         if getattr(args, "function", None) != self.function:
             return Status.fail(f"the arguments must be FusedArguments for {self.function}")
         problem = _posed(args)
-        for x, wanted in ((problem.read[0], self.form.a_dtype), (problem.written[0], self.form.out_kind)):
+        for x, wanted in ((problem.read[0], self.A.dtype), (problem.written[0], self.out.dtype)):
             if x.array.dtype is not wanted:
                 return Status.fail(f"`{x.label}` is {x.array.dtype}, and must be {wanted}")
-        if bool(self.form.groups) != ("offsets" in problem.matrices):
-            return Status.fail("it needs `offsets`" if self.form.groups else "it takes no `offsets`")
+        if self.is_grouped != ("offsets" in problem.matrices):
+            return Status.fail("it needs `offsets`" if self.is_grouped else "it takes no `offsets`")
         return Status.success()
 
 
@@ -45,7 +47,10 @@ class FusedDesignMetadata(GemmDesignMetadata):
     function: str
 
     def operands(self) -> FusedOperandsMetadata:
-        return FusedOperandsMetadata(self.function, self.form)
+        gemm: Any = self.form.operands()
+        return FusedOperandsMetadata(
+            gemm.A, gemm.B, gemm.out, gemm.accumulator_type, self.function, bool(self.form.groups)
+        )
 
     def subject(self) -> str:
         return ".".join([self.form.types, *[f"groups_{self.form.groups}"] * bool(self.form.groups)])

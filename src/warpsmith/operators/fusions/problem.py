@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
-from ...dtypes import DType, bf16, f16, f32
+from ...dtypes import DType, bf16, f16, f32, f64, i32, i64
 from ...formats import REAL_SCALES
 from ...runtime.overlap import Argument, Guard
 from ...runtime.program import Array
@@ -152,6 +152,7 @@ class FusedProblem(Remembering):
         first, like = next(iter(operands.items()))
         for name, x in read.items():
             allowed = cls.TYPES if name == first else (like.dtype,) if name in operands else REAL_SCALES
+            allowed = (*allowed, f64, i32, i64) if cls.ROLES[name].use == "factor" else allowed
             if x.dtype not in (allowed := cls.ROLES[name].types or allowed):
                 why = f", as `{first}` is" * (name != first and name in operands)
                 raise TypeError(f"`{name}` is {x.dtype.name}, and must be {either(allowed)}{why}; convert it")

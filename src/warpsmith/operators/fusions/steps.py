@@ -161,11 +161,11 @@ class Steps:
         return launches
 
 
-def across(vector: Passed, like: Argument, axis: Literal["m", "n"]) -> Argument:
-    """A scratch vector as an epilogue's input: with an entry for each of that matrix's rows, or for each column."""
+def across(vector: Passed, like: Argument, axis: Literal["m", "n", ""]) -> Argument:
+    """A scratch vector as an epilogue's input: an entry for each of that matrix's rows, each column, or all."""
     assert isinstance(vector.source, Argument)
     m, n = like.array.shape[:2]
-    strides = (1, 0, m) if axis == "m" else (0, 1, 0)
+    strides = {"m": (1, 0, m), "n": (0, 1, 0), "": (0, 0, 0)}[axis]
     return vector.source._replace(array=Array(0, f32, (m, n, batches_of(like.array)), strides))
 
 

@@ -1,17 +1,17 @@
 """The arithmetic of attention's backward pass, whichever instructions multiply.
 
-A statistic is one of the two that `attention_statistics` has for each query: 0 for its log-sum-exp, and 1 for what its
-weights' gradients have in common.
+A statistic is a number for each query: its log-sum-exp, what its weights' gradients have in `COMMON`, or its `Excess`.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from math import e, log2
+from operator import add
 
 from ...dtypes import f32
 from ...lang import Tensor, Value, Variable, join, lane_index, loop, math, on_host, registers, where
 from ...layout import Layout
 from ..region import Index, column_offset
-from ..rows import spread
+from ..rows import across_lanes, of_each_row, spread
 from ..stores import Staging
 from .results import Results
 from .scheduler import Sequences, Tiling, Work
@@ -19,15 +19,26 @@ from .scores import Scores, Scoring
 
 Statistics = Callable[[int, Value], Value]
 """From a statistic and a step's scores to its value for each of them."""
+LSE, COMMON, EXCESS = range(3)
+
+
+def place_of(which: int, scoring: Scoring) -> int:
+    """Among a query's four numbers. An excess takes that of the log-sum-exp in base 2, which a bias has no use for."""
+    return 0 if which == EXCESS else 2 * scoring.scales_first + which
 
 
 def by_row(
     statistics: Tensor, scoring: Scoring, rows: Sequence[tuple[Value, Value, Value]], batch: Index
 ) -> Statistics:
     """For a lane's two `rows` of queries."""
-    first = 2 * scoring.scales_first
-    loaded = join(statistics.load((position, first, head, batch), 2, exists) for position, head, exists in rows)
-    return lambda which, scores: spread(loaded[which::2], scores)
+
+    def load(first: int, count: int) -> Value:
+        return join(statistics.load((position, first, head, batch), count, exists) for position, head, exists in rows)
+
+    loaded = load(place_of(LSE, scoring), 2)
+    return lambda which, scores: spread(
+        load(place_of(which, scoring), 1) if which == EXCESS else loaded[which::2], scores
+    )
 
 
 def by_column(statistics: Tensor, scoring: Scoring, tiling: Tiling, work: Work, step: Index) -> Statistics:
@@ -37,7 +48,7 @@ def by_column(statistics: Tensor, scoring: Scoring, tiling: Tiling, work: Work, 
 
     def statistic(which: int, scores: Value) -> Value:
         """Each is loaded as it is needed, as both at once would spill."""
-        offsets, element = map(column_offset, range(len(scores) // 2)), 2 * scoring.scales_first + which
+        offsets, element = map(column_offset, range(len(scores) // 2)), place_of(which, scoring)
         return down_columns(join(line.load((j, element, 0, 0), 1, first + j >= work.low) for j in offsets))
 
     return statistic
@@ -55,12 +66,40 @@ def each_head(work: Work, own: Tensor, other: Tensor, by_key: bool) -> Iterator[
         yield work if head is None else work._replace(head=head, head_end=head + 1, kv_head=head)
 
 
-class Weights:
-    """Those that the forward pass had in a step, from its scores."""
+class Excess:
+    """Where a bias masks a whole row by a huge number, its log-sum-exp is that number and has lost the sum. The weights
+    then add up to more than 1. So the pass by query measures their total, and leaves its log2 for the later ones."""
 
-    def __init__(self, mask: Scores, scores: Variable, lse: Value, step: Index) -> None:
+    def __init__(self, scoring: Scoring) -> None:
+        self.scoring, self.is_measured = scoring, scoring.adds_bias and not scoring.by_key
+        self.totals = registers(f32, 2, fill=0.0) if self.is_measured else None
+
+    def add(self, weights: Value) -> None:
+        if self.totals is not None:
+            self.totals += of_each_row(weights, add)
+
+    def settle(
+        self, statistics: Tensor, rows: Sequence[tuple[Value, Value, Value]], batch: Index, sums: Variable | None
+    ) -> None:
+        """After the last step: it corrects the queries' `sums`."""
+        if self.totals is None or sums is None:
+            return
+        totals = across_lanes(self.totals.get(), add)
+        totals = where(totals == 0.0, 1.0, totals)
+        sums *= spread(math.reciprocal(totals), sums)
+        for (position, head, exists), excess in zip(rows, math.log(totals) * log2(e), strict=True):
+            place = position, place_of(EXCESS, self.scoring), head, batch
+            statistics.store(place, excess, where=exists & (lane_index() % 4 == 0))
+
+
+class Weights:
+    """Those that the forward pass had in a step, from its scores. The `statistic` is given once the excess is known."""
+
+    def __init__(self, mask: Scores, scores: Variable, lse: Value, step: Index, statistic: Statistics | None) -> None:
         mask.prepare(scores, step)
         exponents = (scores - lse) * log2(e) if mask.scoring.scales_first else scores * (mask.scale * log2(e)) - lse
+        if statistic and mask.scoring.adds_bias:
+            exponents = exponents - statistic(EXCESS, scores)
         self.weights, self.dropped, self.dropout = math.exp2(exponents), mask.dropping(step), mask.scoring.dropout
 
     def kept(self) -> Value:

@@ -32,6 +32,10 @@ class Scoring(Bundle):
     by_key: bool = False
     """Whether queries and keys have changed places."""
 
+    @property
+    def adds_bias(self) -> bool:
+        return bool(self.bias and self.bias.dtype.is_float)
+
 
 class Scores:
     """For the 16 rows from `first_row` on. Registers are as in a `Region`, with the step's keys as its columns."""

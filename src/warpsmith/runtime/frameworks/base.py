@@ -91,6 +91,8 @@ class Framework:
         element, size = dtype(x.dtype), x.itemsize
         if any(stride % size for stride in x.strides):
             raise ValueError("has strides that are not whole elements; copy it")
+        if self.address(x) % size and 0 not in x.shape:
+            raise ValueError(f"starts at an address that is no multiple of its elements' {size} bytes; copy it")
         return Array(self.address(x), element, x.shape, tuple(stride // size for stride in x.strides))
 
 

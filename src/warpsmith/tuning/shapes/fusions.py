@@ -143,7 +143,8 @@ class MatmulTopKSoftmax(_Scores):
 
     def _options(self) -> Mapping[str, Any]:
         if self.top > min(self.n, MOST):
-            raise ValueError(f"`top` is {self.top}, and must be no more than {MOST}, or than N, which is {self.n}")
+            most = MOST if self.top > MOST else f"N, which is {self.n}"
+            raise ValueError(f"`top` is {self.top}, and must be no more than {most}")
         return {**super()._options(), "k": self.top}
 
     def function_name(self) -> str:
