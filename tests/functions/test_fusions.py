@@ -5,6 +5,7 @@ import pytest
 
 import warpsmith as ws
 from tests import fusions
+from tests.attentions import normal
 from tests.forcing import watched
 from tests.fusions import by, unit, wide
 from tests.support import assert_exact, bf16, f16, f32, integers, laid_out
@@ -20,10 +21,6 @@ def called(device, function, *arguments, **named):
 
     results = function(*map(put, arguments), **{name: put(x) for name, x in named.items()})
     return [device.get(x) for x in (results if type(results) is tuple else [results])]
-
-
-def normal(*shape, dtype=bf16, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
 def assert_weights(actual, expected):

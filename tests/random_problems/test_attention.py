@@ -12,6 +12,7 @@ import pytest
 import warpsmith as ws
 from tests.attentions import backward_of, expected, expected_gradients, kept_weights
 from tests.quantized import e4m3
+from tests.random_problems.cases import cases
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
 from tests.support import Gpu, Host, bf16, f16, f32
@@ -194,11 +195,6 @@ def check(device, draw):
         with backward_of(draw.pick("card of the gradients", [90, 90, 80, 86])):
             attention_gradients([output(name) for name in wanted if name[:2] == "d_"], out=out, lse=lse, **named)
     frames.check()
-
-
-def cases(device, forms, problems, *marks):
-    place = "gpu" if device.is_gpu else "simulator"
-    return (pytest.param(device, form, problems, marks=marks, id=f"{place}-{form}") for form in forms)
 
 
 @pytest.mark.timeout(90, method="thread")

@@ -10,6 +10,7 @@ import warpsmith as ws
 from tests import fusions
 from tests.forcing import forced
 from tests.fusions import unit, wide
+from tests.random_problems.cases import cases
 from tests.random_problems.draws import Draw
 from tests.random_problems.frames import Frames
 from tests.support import Gpu, Host, bf16, f16, f32
@@ -116,11 +117,6 @@ def check(device, form, problem):
     except Exception as error:
         error.add_note(f"Problem {problem} of form {form}:\n{draw}")
         raise
-
-
-def cases(device, forms, problems, *marks):
-    place = "gpu" if device.is_gpu else "simulator"
-    return (pytest.param(device, form, problems, marks=marks, id=f"{place}-{form}") for form in forms)
 
 
 @pytest.mark.timeout(90, method="thread")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..dtypes import DType, f32
+from ..dtypes import f32
 from ..operators import selection
 from ..operators.attention_problem import (
     OPTIONAL,
@@ -18,7 +18,6 @@ from ..operators.attention_problem import (
 )
 from ..runtime.frameworks import Device, Framework, NeedsIntegration, common, wait
 from ..runtime.overlap import Argument
-from ..runtime.program import Array, row_major
 from .warm import described, planned
 
 _OPTIONAL = *OPTIONAL, *RESULTS
@@ -120,7 +119,7 @@ def pose(given: dict[str, Any], options: Options) -> Posed:
     q, shapes = arrays["q"].array, check_results(arrays, ("`out`", "the log-sum-exp in `out`"))
     for i, (name, element) in enumerate([("out", result_type(q.dtype)), ("lse", f32)][: 1 + return_lse]):
         if name not in written:
-            fresh, allocators[i] = _fresh(framework, shapes[name], element, () if i else axis_order(*q[2:]))
+            fresh, allocators[i] = framework.fresh(shapes[name], element, () if i else axis_order(*q[2:]))
             arrays[name] = Argument(name, len(arrays), fresh)
     return Posed(AttentionProblem.pose(arrays, span, is_scale_positive), framework, device, allocators)
 
@@ -142,11 +141,3 @@ def _plan(given: dict[str, Any], options: Options) -> Callable[..., Any]:
         return tuple(results) if return_lse else results[0]
 
     return run
-
-
-def _fresh(
-    framework: Framework, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
-) -> tuple[Array, Callable[[Any], Any]]:
-    permuted = framework.permuted_allocator(shape, element, order) if order else None
-    array = Array(0, element, shape, row_major(shape, order if permuted else ()))
-    return array, permuted or framework.allocator(shape, element)

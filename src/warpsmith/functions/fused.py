@@ -13,7 +13,7 @@ from ..operators.fusions.arguments import is_a_number, labelled_results
 from ..operators.fusions.problem import FUSIONS, FusedProblem, Shape, either
 from ..runtime.frameworks import Device, Framework, common, wait
 from ..runtime.overlap import Argument
-from ..runtime.program import Array, row_major
+from ..runtime.program import Array
 from . import warm
 from .calls import UNPLANNED, slot_values
 from .images import has_channels_last
@@ -73,11 +73,8 @@ def pose(kind: type[FusedProblem], named: Named) -> Posed:
     arrays = {name: Argument(label, slots[name], framework.describe(x, label)) for name, (label, x) in held.items()}
     allocators, described = {}, {name: x.array for name, x in arrays.items()}
     for name, (shape, element) in new_results(kind, described, named).items():
-        order = result_order(kind, described)
-        permuted = framework.permuted_allocator(shape, element, order) if order else None
-        strides = row_major(shape, order if permuted else ())
-        arrays[name] = Argument(given[name][0], slots[name], Array(0, element, shape, strides))
-        allocators[slots[name]] = permuted or framework.allocator(shape, element)
+        fresh, allocators[slots[name]] = framework.fresh(shape, element, result_order(kind, described))
+        arrays[name] = Argument(given[name][0], slots[name], fresh)
     problem = kind.pose(arrays, numbers, options, GemmControls(named["precision"]))
     return Posed(problem, framework, device, tuple(x for _, x in given.values()), allocators)
 

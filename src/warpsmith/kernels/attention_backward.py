@@ -40,11 +40,10 @@ from ..parts.attention.gradients import (
     Statistics,
     Weights,
     by_row,
-    down_columns,
     each_head,
     place_of,
 )
-from ..parts.region import WARP_ROWS, column_offset
+from ..parts.region import WARP_ROWS, column_offset, down_columns
 from .attention_config import BackwardConfig
 
 

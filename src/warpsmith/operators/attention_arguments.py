@@ -11,7 +11,7 @@ from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .arguments import RuntimeArguments
 from .attention_problem import OPTIONAL, AttentionProblem, Span, check_numbers, check_results, span_of
-from .controls import GemmControls
+from .controls import GemmControls, controls_of
 from .operand import as_dense
 from .tensors import NumericLike, TensorWrapper, to_cutlass_type
 
@@ -67,8 +67,7 @@ def attention_slots(args: AttentionArguments) -> dict[str, TensorWrapper]:
 
 def attention_problem(args: AttentionArguments) -> AttentionProblem:
     arrays = tuple((name, x.array) for name, x in attention_slots(args).items())
-    controls = args.performance if isinstance(args.performance, GemmControls) else GemmControls()
-    return _posed(arrays, span_of(args.causal, args.window), args.scale is None or args.scale > 0, controls)
+    return _posed(arrays, span_of(args.causal, args.window), args.scale is None or args.scale > 0, controls_of(args))
 
 
 @lru_cache(maxsize=16)

@@ -17,12 +17,12 @@ from ..lang import TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
 from ..parts.region import WARP_ROWS
 from ..runtime.overlap import Argument
-from ..runtime.program import Array
 from . import attention_gradient_menu as menu
 from .attention_launches import per_row, readable, scoring_of, sequences_of, with_one_split, written
 from .attention_problem import AttentionProblem
 from .matrices import epilogue_type, matrix_type
 from .plans import Launches, Passed, Targets
+from .schedule import as_terms
 
 _BLOCKS_PER_SM = 4
 """A bias that has fewer tiles than this makes up for it by splitting its sums."""
@@ -94,7 +94,6 @@ def _bias_gradient(
     shape = rows // WARP_ROWS if sums_queries else queries, keys, *planes, splits
     partials = launches.scratch("d_bias", f32, shape, (1, 2, 3, 0, 4) if sums_queries else range(5))
     multiply(Passed(matrix_type(partials.array, "mnl"), partials))
-    count = prod(d_bias.array.shape)
-    by_result = partials._replace(array=Array(0, f32, (count, prod(shape) // count), (1, count)))
-    folded = Passed(TensorType(f32, "rt", "r"), by_result), Passed(matrix_type(d_bias.array, "mnl"), d_bias)
-    launches.add(fold, "sum", block_shape(*by_result.array.shape), False, *folded)
+    count, result = prod(d_bias.array.shape), Passed(matrix_type(d_bias.array, "mnl"), d_bias)
+    by_result = count, prod(shape) // count
+    launches.add(fold, "sum", block_shape(*by_result), False, as_terms(partials, *by_result), result)

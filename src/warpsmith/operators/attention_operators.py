@@ -21,7 +21,7 @@ from . import attention_menu as menu
 from .arguments import RuntimeArguments
 from .attention_arguments import AttentionArguments, attention_problem, attention_slots
 from .attention_problem import MAX_HEAD_SIZE, RESULTS, AttentionProblem, check_lengths, number_values, span_of
-from .builtin_operator import BuiltinOperator
+from .builtin_operator import BuiltinOperator, usable_sms
 from .controls import GemmControls
 from .metadata import BLASDesignMetadata, DenseTensorConstraints, OperandsMetadata, OperatorMetadata
 from .metadata.operands import check_operands
@@ -146,7 +146,7 @@ class BuiltinAttention(BuiltinOperator[AttentionProblem]):
     def seconds(self, problem: AttentionProblem, device: Device | None) -> float:
         """The simulator counts with its own few SMs, or else a small call would never fill a tile there."""
         card = cost.Card(device.sms, device.bandwidth) if isinstance(device, CudaDevice) else cost.H100
-        return self._seconds(problem, card._replace(sms=_usable(problem, device or card)))
+        return self._seconds(problem, card._replace(sms=usable_sms(problem, (device or card).sms)))
 
     def partners(self, problem: AttentionProblem) -> Sequence[BuiltinAttention]:
         others = (_operator(type(self), Types.of(problem), self.design.choice, x) for x in (None, "any"))
@@ -197,7 +197,7 @@ class MmaAttention(BuiltinAttention):
 
 def able_to_attend(problem: AttentionProblem, device: Device, every: bool) -> list[BuiltinAttention]:
     """For `selection.able`. The menu has each tile once, with its keys split if the model finds that quicker."""
-    arch, types, sms = device.arch, Types.of(problem), _usable(problem, device)
+    arch, types, sms = device.arch, Types.of(problem), usable_sms(problem, device.sms)
     if arch.cc < MmaAttention.designed_for_min_cc:
         raise ValueError(f"attention needs sm_80 or newer, and this is {arch.name}")
     if arch.cc != SM90A.cc and types.kv is e4m3:
@@ -216,10 +216,6 @@ def _ways_to_split(problem: AttentionProblem, config: AttentionConfig, sms: int,
         return usual[:1]
     most = min(menu.most_splits(problem), problem.usual_lengths[1] // config.tiling.keys)
     return usual + [count for count in _TUNED_SPLITS if best != count <= most]
-
-
-def _usable(problem: AttentionProblem, card: Device | cost.Card) -> int:
-    return min(card.sms, problem.controls.max_sms or card.sms)
 
 
 @cache

@@ -17,7 +17,7 @@ from .controls import GemmControls
 from .matrices import broadcast
 from .problem import Remembering
 from .symbols import maximum
-from .views import Shape
+from .views import Shape, check_broadcast
 
 LONGEST = 2**29
 """Of a sequence. Sums of three positions then fit in 32 bits."""
@@ -192,7 +192,7 @@ def result_shapes(arrays: Mapping[str, Argument]) -> tuple[Shape, Shape]:
     for label, _, array in (arrays[name] for name in SCALES if name in arrays):
         if arrays[label[0]].array.dtype is not e4m3:
             raise TypeError(f"`{label}` is for an fp8 `{label[0]}`; leave it out, or use `scale`")
-        _check_broadcast(label, array.shape, "(batch, heads of `k`)", _heads(arrays))
+        check_broadcast(label, array.shape, "(batch, heads of `k`)", _heads(arrays))
     if "seed" in arrays and prod(arrays["seed"].array.shape) != 1:
         raise ValueError(f"`seed` is {arrays['seed'].array.shape}, and must have one element")
     return (*q[:-1], v[-1]), q[:-1] if len(q) == 4 else (q[1], q[0])
@@ -257,12 +257,7 @@ def _check_tables(arrays: Mapping[str, Argument], sizes: str) -> None:
 def _check_bias(shape: Shape, arrays: Mapping[str, Argument]) -> None:
     for name in arrays.keys() & {"q_offsets", "kv_offsets"}:
         raise ValueError(f"`bias` cannot go with `{name}`; pad the sequences to (batch, heads, length, size)")
-    _check_broadcast("bias", shape, "(batch, heads, queries, keys)", _scores(arrays))
-
-
-def _check_broadcast(label: str, shape: Shape, axes: str, whole: Shape) -> None:
-    if len(shape) > len(whole) or any(n not in (1, full) for n, full in zip(shape[::-1], whole[::-1], strict=False)):
-        raise ValueError(f"`{label}` is {shape}, and must broadcast to {axes}, which is {whole}")
+    check_broadcast("bias", shape, "(batch, heads, queries, keys)", _scores(arrays))
 
 
 def _heads(arrays: Mapping[str, Argument]) -> Shape:

@@ -104,7 +104,7 @@ class BuiltinOperator(Operator, Generic[Problem]):
 
     def seconds(self, problem: Problem, device: Device | None) -> float:
         card = cost.Card(device.sms, device.bandwidth) if isinstance(device, CudaDevice) else cost.H100
-        return self._seconds(problem, card._replace(sms=_usable(problem, card.sms)))
+        return self._seconds(problem, card._replace(sms=usable_sms(problem, card.sms)))
 
     def programs(self, problem: Problem, device: Device) -> list[Program]:
         """What its plan launches, in order: traced, but not yet compiled."""
@@ -117,7 +117,7 @@ class BuiltinOperator(Operator, Generic[Problem]):
         """
         self._check(problem)
         assert not self.objection(problem)
-        card = card._replace(sms=_usable(problem, card.sms))
+        card = card._replace(sms=usable_sms(problem, card.sms))
         launches = self._launches(problem, arch, card.sms)
         repacked = launches.repacked_bytes if isinstance(launches, GemmLaunches) else 0
         repacking = 2 * repacked / card.bandwidth / 1e9 if repacked != 0 else 0.0
@@ -128,14 +128,14 @@ class BuiltinOperator(Operator, Generic[Problem]):
             return lambda stream, values, like: None
         device.admit(phrase(problem), self._simulated_seconds(problem))
         guard, cap = problem.guard(fresh), problem.controls.max_sms
-        parts = self._bands(problem, device.arch, _usable(problem, device.sms))
+        parts = self._bands(problem, device.arch, usable_sms(problem, device.sms))
         if len(parts) == 1:
             return parts[0].launches.plan(framework, device, guard, cap)
         unguarded = Guard((), (), ())
         return bands.in_turn([(x.launches.plan(framework, device, unguarded, cap), x.sources) for x in parts], guard)
 
     def _programs(self, problem: Problem, card: Arch, sms: int) -> list[Program]:
-        parts = [] if problem.is_empty else self._bands(problem, card, _usable(problem, sms))
+        parts = [] if problem.is_empty else self._bands(problem, card, usable_sms(problem, sms))
         return [step.program for part in parts for step in part.launches.steps]
 
     # On arguments
@@ -218,5 +218,5 @@ def verdict(operators: Sequence[Operator], form: Form, args: Any) -> Status:
     return next(filter(None, statuses), statuses[0])
 
 
-def _usable(problem: AnyProblem, sms: int) -> int:
+def usable_sms(problem: AnyProblem, sms: int) -> int:
     return sms if problem.controls.max_sms is None else minimum(sms, problem.controls.max_sms)

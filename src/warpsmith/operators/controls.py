@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..dtypes import is_number
-from .arguments import PerformanceControls
+from .arguments import PerformanceControls, RuntimeArguments
 
 
 @dataclass(frozen=True)
@@ -24,3 +24,7 @@ class GemmControls(PerformanceControls):
         if self.max_sms is not None and not (is_number(self.max_sms) and self.max_sms >= 1 and self.max_sms % 1 == 0):
             raise ValueError(f"`max_sms` must be a positive int, or None for them all, not {self.max_sms!r}")
         object.__setattr__(self, "max_sms", self.max_sms and int(self.max_sms))
+
+
+def controls_of(args: RuntimeArguments) -> GemmControls:
+    return args.performance if isinstance(args.performance, GemmControls) else GemmControls()

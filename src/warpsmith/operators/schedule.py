@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -258,22 +258,18 @@ class GemmLaunches(Launches):
         self.partial_bytes += prod(shape) * element.itemsize
         results = prod(destination.shape)
         if has_gaps:
-            flat = partials._replace(array=Array(0, element, (prod(shape),), (1,)))
-            self.add(clear, reduction, Passed(TensorType(element, "i", "i"), flat))
+            self._clear(partials, reduction)
             partials = partials._replace(array=first_batch(partials.array))
-        as_terms = partial(Passed, TensorType(element, "rt", "r"))
         if unfolding := problem.unfoldings.get(problem.outputs[name].label):
             sides = unfolding.folding(partials)
             results, (terms, result) = sides[0].shape[0], tuple[Any, ...](x.passed() for x in sides)
         else:
-            terms = as_terms(
-                partials._replace(array=Array(0, element, (results, prod(shape) // results), (1, results)))
-            )
+            terms = as_terms(partials, results, prod(shape) // results)
             result = Passed(matrix_type(destination, "mnl"), problem.outputs[name]._replace(array=destination))
         usual = 32 if problem.controls.batch_invariant else typical(results), typical(prod(shape) // results)
         block = block_shape(*usual)
         if needs_thinning(*usual):
-            fewer = as_terms(self.scratch(name, element, (results, THINNED), (0, 1)))
+            fewer = as_terms(self.scratch(name, element, (results, THINNED), (0, 1)), results, THINNED)
             self.folds.append((thin, reduction, block, terms, fewer))
             terms = fewer
         self.folds.append((fold, reduction, block, problem.merges or name in problem.begun, terms, result))
@@ -294,15 +290,25 @@ class GemmLaunches(Launches):
         )
         partials, count = self.scratch("sums", f32, (rows, splits, prod(batch)), (0, 2, 1)), rows * prod(batch)
         if varies:
-            flat = partials._replace(array=Array(0, f32, (count * splits,), (1,)))
-            self.add(clear, "sum", Passed(TensorType(f32, "i", "i"), flat))
-        terms = Passed(TensorType(f32, "rt", "r"), partials._replace(array=Array(0, f32, (count, splits), (1, count))))
+            self._clear(partials, "sum")
+        terms = as_terms(partials, count, splits)
         self.folds.append((fold, "sum", block_shape(typical(count), typical(splits)), False, terms, result))
         return {"summed": Summed(side, Passed(TensorType(f32, "rcl", "r"), partials))}
+
+    def _clear(self, partials: Argument, reduction: str) -> None:
+        element = partials.array.dtype
+        flat = partials._replace(array=Array(0, element, (prod(partials.array.shape),), (1,)))
+        self.add(clear, reduction, Passed(TensorType(element, "i", "i"), flat))
 
     def _fold(self) -> None:
         for arguments in self.folds:
             self.add(*arguments)
+
+
+def as_terms(partials: Argument, results: int, terms: int) -> Passed:
+    """Scratch memory as `fold` reads it: a matrix of (result, term)."""
+    matrix = Array(0, partials.array.dtype, (results, terms), (1, results))
+    return Passed(TensorType(matrix.dtype, "rt", "r"), partials._replace(array=matrix))
 
 
 def passed_pieces(pieces: Argument) -> Passed:

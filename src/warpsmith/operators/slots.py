@@ -8,7 +8,7 @@ from typing import Any
 from ..parts import Prologue
 from ..parts.epilogue.graph import PLAIN, Graph
 from ..runtime.overlap import Argument
-from .controls import GemmControls
+from .controls import GemmControls, controls_of
 from .conv_arguments import ConvArguments
 from .conv_problem import ConvProblem
 from .encodings import Encoding, describe
@@ -45,7 +45,7 @@ def slot_values(slots: list[tuple[str, Any]]) -> list[Any]:
 
 def gemm_problem(args: Any) -> GemmProblem:
     graph, along = args.epilogue.graph if args.epilogue else PLAIN, getattr(args, "offsets_along", "")
-    return _posed_gemm(*_described(args, _gemm_slots(args)), graph, _controls(args), along)
+    return _posed_gemm(*_described(args, _gemm_slots(args)), graph, controls_of(args), along)
 
 
 def _described(args: Any, slots: list[tuple[str, Any]]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
@@ -96,7 +96,7 @@ def conv_problem(args: ConvArguments) -> ConvProblem:
     if written not in (None, declared):
         raise TypeError(f"the epilogue's `D` is {written}, and `out` is not; pass one ScaledOperand as both")
     graph, prologue = args.epilogue.graph if args.epilogue else PLAIN, (len(args.factors), args.input_activation)
-    return _posed_conv(args.direction, args.problem_size, *described, *prologue, graph, _controls(args))
+    return _posed_conv(args.direction, args.problem_size, *described, *prologue, graph, controls_of(args))
 
 
 @lru_cache(maxsize=16)
@@ -126,7 +126,3 @@ def _epilogue(
     """What it may read, with a number as its slot, and what it writes."""
     given: dict[str, Argument | int] = {x.label: x if x.array else x.slot for x in named}
     return given, {name: x for name, _, _ in graph.outputs if isinstance(x := given.get(name, out), Argument)}
-
-
-def _controls(args: Any) -> GemmControls:
-    return args.performance if isinstance(args.performance, GemmControls) else GemmControls()

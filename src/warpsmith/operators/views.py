@@ -58,6 +58,12 @@ def fits(shape: Shape, target: Shape) -> bool:
     return all(extent in (1, full) for extent, full in zip(shape[::-1], padded[::-1], strict=False))
 
 
+def check_broadcast(label: str, shape: Shape, axes: str, whole: Shape) -> None:
+    """`axes` is what the error calls `whole`. Sizes may be a framework's symbols."""
+    if len(shape) > len(whole) or any(n != 1 and n != m for n, m in zip(shape[::-1], whole[::-1], strict=False)):
+        raise ValueError(f"`{label}` is {shape}, and must broadcast to {axes}, which is {whole}")
+
+
 def check_outputs(graph: Graph, found: list[Frame], product: Shape, outputs: Mapping[str, Shape]) -> None:
     for name, node, reduction in graph.outputs:
         shape, full = outputs[name], product if found[node].back is None else found[node].shape

@@ -123,8 +123,12 @@ class Fragment(NamedTuple):
     def left_of(self, n: Value) -> Value:
         """For each value, whether its column is less than `n`."""
         pairs, room = self.region.columns // 8, n - self.region.lane_column(0)
-        columns = join(column_offset(j) < room for j in range(2 * pairs))
-        return columns.view(Layout((2, 2, pairs), (1, 0, 2)))
+        return down_columns(join(column_offset(j) < room for j in range(2 * pairs)))
+
+
+def down_columns(of_columns: Value) -> Value:
+    """From a value for each of a lane's columns to one for each of its values in a fragment."""
+    return of_columns.view(Layout((2, 2, len(of_columns) // 2), (1, 0, 2)))
 
 
 class Accumulator(NamedTuple):

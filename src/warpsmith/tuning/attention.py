@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -31,14 +31,6 @@ class Attention(NamedCall):
         self.problem, _, self.device, _ = problem, *_ = pose(dict(self.arrays), self.options)
         scale = None if problem.is_scale_positive else -(problem.q.array.shape[1] ** -0.5)
         self.given = (None,) * problem.numbers + problem.values(scale, dropout=0)
-
-    @property
-    def read(self) -> Sequence[Argument]:
-        return self.problem.read
-
-    @property
-    def written(self) -> Sequence[Argument]:
-        return self.problem.written
 
     @property
     def flops(self) -> int:

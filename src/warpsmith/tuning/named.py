@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 from ..functions.placeholders import Placeholder
+from ..operators.attention_problem import AttentionProblem
+from ..operators.fusions.problem import FusedProblem
+from ..runtime.overlap import Argument
 from .posed import Call
 from .resizing import resized
 
 
 class NamedCall(Call):
+    problem: AttentionProblem | FusedProblem
+
     def __init__(self, arrays: Mapping[str, Placeholder], options: Any) -> None:
         """`arrays` has those that the caller gave, and so no result that the call makes."""
         self.arrays, self.options = arrays, options
         self._pose()
+
+    @property
+    def read(self) -> Sequence[Argument]:
+        return self.problem.read
+
+    @property
+    def written(self) -> Sequence[Argument]:
+        return self.problem.written
 
     def resized(self, m: int) -> Iterator[Self]:
         """New arrays, and the start of the example's."""

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 from ...dtypes import is_number
 from ...runtime.overlap import Argument
 from ..arguments import PerformanceControls, RuntimeArguments
-from ..controls import GemmControls
+from ..controls import GemmControls, controls_of
 from ..tensors import TensorWrapper
 from .problem import FUSIONS, FusedProblem
 
@@ -50,15 +51,26 @@ class FusedArguments(RuntimeArguments):
         """Its slots are the places in `given`."""
         slots = {name: slot for slot, name in enumerate(self.given)}
         tensors = ((name, x) for name, x in self.given.items() if type(x) is TensorWrapper)
-        arrays = {name: Argument(self.labels[name], slots.pop(name), x.array) for name, x in tensors}
-        controls = self.performance if isinstance(self.performance, GemmControls) else GemmControls()
-        return FUSIONS[self.function].pose(arrays, slots, self.options, controls)
+        arrays = tuple((name, Argument(self.labels[name], slots.pop(name), x.array)) for name, x in tensors)
+        return _posed(self.function, arrays, tuple(slots.items()), self.options, controls_of(self))
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
     def __repr__(self) -> str:
         return f"FusedArguments({self.function!r}, {self.given}, {self.options})"
+
+
+@lru_cache(maxsize=16)
+def _posed(
+    function: str,
+    arrays: tuple[tuple[str, Argument], ...],
+    numbers: tuple[tuple[str, int], ...],
+    options: Any,
+    controls: GemmControls,
+) -> FusedProblem:
+    """Discovery asks every operator about the same arguments."""
+    return FUSIONS[function].pose(dict(arrays), dict(numbers), options, controls)
 
 
 def labelled_results(kind: type[FusedProblem], options: Any, out: Any) -> Mapping[str, tuple[str, Any]]:

@@ -12,9 +12,10 @@ from ..lowering import is_beyond_tma, lowered, lowered_with_halo
 from ..matrices import broadcast, first_batch
 from ..plans import LINE
 from ..problem import GemmProblem
+from ..views import check_broadcast
 from .chain import Chain, ChainOptions, Products
 from .problem import Role, Shape
-from .steps import Steps
+from .steps import Steps, arrays_and_numbers
 
 _ONE_TAP = Window(1, 1, 1, 0, 0)
 
@@ -67,7 +68,7 @@ class ChainedConv(Chain):
         for name in (name for name in read if name not in operands):
             shape, shapes[name] = read[name].shape, hidden if name.endswith("0") else out
             if not name.startswith("bias"):
-                cls._check_broadcast(name, shape, shapes[name])
+                check_broadcast(name, shape, cls._spelled(name), shapes[name])
             elif shape != (channels := shapes[name][-3:-2]):
                 raise ValueError(f"`{name}` is {shape}, and must be {channels}: one for each channel of {shapes[name]}")
         return shapes
@@ -141,8 +142,7 @@ class ChainedConv(Chain):
         self, which: int, shapes: Shapes, image: Argument, weight: Argument, result: Argument
     ) -> ConvProblem:
         graph, inputs = self.epilogues()[which]
-        arrays = {name: x for name in graph.inputs if isinstance(x := inputs[name], Argument)}
-        numbers = {name: x for name in graph.inputs if isinstance(x := inputs[name], int)}
+        arrays, numbers = arrays_and_numbers(graph, inputs)
         outputs = {graph.outputs[0].name: result}
         return ConvProblem(
             "fprop", shapes, image, weight, None, graph, arrays, numbers, outputs, False, self.controls, {}, {}

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ...dtypes import bf16, f16, f32
+from ...formats import REAL_SCALES
 from .problem import FusedProblem, Role
 from .softmax import SCORES, scores
 from .steps import Steps
-
-_SUMS = f32, bf16, f16
 
 
 @dataclass(frozen=True)
@@ -24,8 +22,8 @@ class OperandSum(FusedProblem):
     FUNCTION, METHODS, Options, IN_PLACE = "matmul_and_sum", ("mainloop",), SumOptions, ("bias",)
     ROLES: ClassVar = SCORES | {
         "out": Role("result", "mn"),
-        "a_sums": Role("result", "m", _SUMS),
-        "b_sums": Role("result", "n", _SUMS),
+        "a_sums": Role("result", "m", REAL_SCALES),
+        "b_sums": Role("result", "n", REAL_SCALES),
     }
 
     @classmethod

@@ -31,7 +31,7 @@ class FusedOperandsMetadata(GemmOperandsMetadata):
     def supports(self, args: Any) -> Status:
         if getattr(args, "function", None) != self.function:
             return Status.fail(f"the arguments must be FusedArguments for {self.function}")
-        problem = _posed(args)
+        problem = args.problem()
         for x, wanted in ((problem.read[0], self.A.dtype), (problem.written[0], self.out.dtype)):
             if x.array.dtype is not wanted:
                 return Status.fail(f"`{x.label}` is {x.array.dtype}, and must be {wanted}")
@@ -56,19 +56,10 @@ class FusedDesignMetadata(GemmDesignMetadata):
         return ".".join([self.form.types, *[f"groups_{self.form.groups}"] * bool(self.form.groups)])
 
 
-def _posed(args: FusedArguments) -> FusedProblem:
-    """Discovery asks every operator about the same arguments."""
-    key = FusedOperator._key_and_values(args)[0]
-    if key not in _LATEST:
-        _LATEST.clear()
-    return _LATEST.get(key) or _LATEST.setdefault(key, args.problem())
-
-
-_LATEST: dict[Hashable, FusedProblem] = {}
-
-
 class FusedOperator(BuiltinOperator[FusedProblem]):
-    _problem = staticmethod(_posed)
+    @staticmethod
+    def _problem(args: FusedArguments) -> FusedProblem:
+        return args.problem()
 
     @classmethod
     @abstractmethod
@@ -84,7 +75,7 @@ class FusedOperator(BuiltinOperator[FusedProblem]):
     def why_not(cls, args: RuntimeArguments) -> Status:
         assert isinstance(args, FusedArguments)
         try:
-            form = (problem := _posed(args)).form
+            form = (problem := args.problem()).form
         except (TypeError, ValueError) as error:
             return Status.fail(str(error))
         return verdict(cls.of_form(type(problem), form, None, None, every=False), form, args)
@@ -102,7 +93,7 @@ class FusedOperator(BuiltinOperator[FusedProblem]):
         if not isinstance(args, FusedArguments):
             return []
         try:
-            return cls.of_form(type(problem := _posed(args)), problem.form, problem, None, every=False)
+            return cls.of_form(type(problem := args.problem()), problem.form, problem, None, every=False)
         except (TypeError, ValueError):
             return []
 
@@ -113,7 +104,7 @@ class FusedOperator(BuiltinOperator[FusedProblem]):
 
     @staticmethod
     def _written(args: Any) -> Sequence[str]:
-        return [x.label for x in _posed(args).written]
+        return [x.label for x in args.problem().written]
 
     @staticmethod
     def _check(problem: FusedProblem) -> None:

@@ -16,6 +16,7 @@ from ..forms import Form
 from ..matrices import batched, batches_of
 from ..offers import offer_for
 from ..problem import Remembering
+from ..views import check_broadcast
 
 if TYPE_CHECKING:
     from .steps import Steps
@@ -113,7 +114,7 @@ class FusedProblem(Remembering):
         sizes |= cls.further_sizes(sizes, options)
         shapes = {x: (*batch, *(sizes[axis] for axis in cls.ROLES[x].axes)) for x in (*read, *cls.returned(options))}
         for name in (name for name in read if name not in operands):
-            cls._check_broadcast(name, read[name].shape, shapes[name])
+            check_broadcast(name, read[name].shape, cls._spelled(name), shapes[name])
         if any(0 not in shapes[name] for name in cls.returned(options)):
             for axis in (axis for axis, size in sizes.items() if axis != "k" and size == 0):
                 name = next(name for name in operands if axis in cls.ROLES[name].axes)
@@ -141,11 +142,6 @@ class FusedProblem(Remembering):
         if len(cls.ROLES[name].axes) == 1:
             shape, array = (*shape, 1), array._replace(shape=(*array.shape, 1), strides=(*array.strides, 0))
         return batched(given.label, array, shape[:-2], (shape[-2], shape[-1]))
-
-    @classmethod
-    def _check_broadcast(cls, name: str, shape: Shape, whole: Shape) -> None:
-        if len(shape) > len(whole) or any(n != 1 and n != m for n, m in zip(shape[::-1], whole[::-1], strict=False)):
-            raise ValueError(f"`{name}` is {shape}, and must broadcast to {cls._spelled(name)}, which is {whole}")
 
     @classmethod
     def _check_types(cls, operands: Mapping[str, Array], read: Mapping[str, Array]) -> None:

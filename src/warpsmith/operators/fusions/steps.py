@@ -86,8 +86,7 @@ class Steps:
         **more: Any,
     ) -> None:
         """`b` is (K, N, batch). An input that is a number is its slot. `more` are fields of the `GemmProblem`."""
-        arrays = {name: x for name in graph.inputs if isinstance(x := inputs[name], Argument)}
-        numbers = {name: x for name in graph.inputs if isinstance(x := inputs[name], int)}
+        arrays, numbers = arrays_and_numbers(graph, inputs)
         weights = {"b": b._replace(array=transposed(b.array))}
         problem = replace(GemmProblem(a, weights, graph, arrays, numbers, outputs, False, self.controls), **more)
         check(problem)
@@ -159,6 +158,14 @@ class Steps:
             else:
                 launches.add(step.kernel, *step.arguments)
         return launches
+
+
+def arrays_and_numbers(
+    graph: Graph, inputs: Mapping[str, Argument | int]
+) -> tuple[dict[str, Argument], dict[str, int]]:
+    """Those of the `inputs` that the graph reads."""
+    arrays = {name: x for name in graph.inputs if isinstance(x := inputs[name], Argument)}
+    return arrays, {name: x for name in graph.inputs if isinstance(x := inputs[name], int)}
 
 
 def across(vector: Passed, like: Argument, axis: Literal["m", "n", ""]) -> Argument:

@@ -9,8 +9,7 @@ from operator import add
 
 from ...dtypes import f32
 from ...lang import Tensor, Value, Variable, join, lane_index, loop, math, on_host, registers, where
-from ...layout import Layout
-from ..region import Index, column_offset
+from ..region import Index, column_offset, down_columns
 from ..rows import across_lanes, of_each_row, spread
 from ..stores import Staging
 from .results import Results
@@ -54,11 +53,6 @@ def by_column(statistics: Tensor, scoring: Scoring, tiling: Tiling, work: Work, 
     return statistic
 
 
-def down_columns(of_columns: Value) -> Value:
-    """From a value for each of a lane's columns to one for each of its scores."""
-    return of_columns.view(Layout((2, 2, len(of_columns) // 2), (1, 0, 2)))
-
-
 def each_head(work: Work, own: Tensor, other: Tensor, by_key: bool) -> Iterator[Work]:
     """By key, the steps go round once for each head of queries that shares the keys."""
     group = on_host(other.shape[2] // own.shape[2])
@@ -71,8 +65,8 @@ class Excess:
     then add up to more than 1. So the pass by query measures their total, and leaves its log2 for the later ones."""
 
     def __init__(self, scoring: Scoring) -> None:
-        self.scoring, self.is_measured = scoring, scoring.adds_bias and not scoring.by_key
-        self.totals = registers(f32, 2, fill=0.0) if self.is_measured else None
+        self.scoring = scoring
+        self.totals = registers(f32, 2, fill=0.0) if scoring.adds_bias and not scoring.by_key else None
 
     def add(self, weights: Value) -> None:
         if self.totals is not None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...dtypes import DType, dtype
 from ..cuda import CudaDevice
-from ..program import Array
+from ..program import Array, row_major
 from ..simulator import Simulator
 
 Device = CudaDevice | Simulator
@@ -79,6 +79,14 @@ class Framework:
     ) -> Callable[[Any], Any] | None:
         """The same, with its axes in that `order`, slowest first. None if the framework's arrays have no strides."""
         return None
+
+    def fresh(
+        self, shape: tuple[int, ...], element: DType, order: tuple[int, ...]
+    ) -> tuple[Array, Callable[[Any], Any]]:
+        """A new result's layout and its allocator: in that `order` if there is one and it can be, or else row-major."""
+        permuted = self.permuted_allocator(shape, element, order) if order else None
+        array = Array(0, element, shape, row_major(shape, order if permuted else ()))
+        return array, permuted or self.allocator(shape, element)
 
     def describe(self, x: Any, name: str) -> Array:
         """Packed 4-bit elements are counted one by one."""

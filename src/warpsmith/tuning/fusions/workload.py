@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from math import prod
 from typing import Any
@@ -36,14 +36,6 @@ class Fusion(NamedCall):
         kind, named = self.options
         out = tuple(map(self.arrays.get, kind.returned(kind.options_in(named))))
         self.problem, _, self.device, self.given, _ = fused.pose(kind, {**named, **self.arrays, "out": out})
-
-    @property
-    def read(self) -> Sequence[Argument]:
-        return self.problem.read
-
-    @property
-    def written(self) -> Sequence[Argument]:
-        return self.problem.written
 
     @property
     def flops(self) -> int:
