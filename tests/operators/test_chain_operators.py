@@ -87,3 +87,11 @@ def test_every_configuration_on_a_ragged_problem_and_without_spills(operator):
         else:
             check(Gpu(), *operands(70001, 208, n, 304, element), c=integers(70001, 304), **named)
     assert_fits(operator, operator.programs(calls[0].problem, calls[0].device)[-1])
+
+
+def test_int8_keeps_all_its_hidden_values_where_the_epilogue_has_room_for_48_columns(device):
+    """An A of bytes comes in 32 columns."""
+    name = "warpsmith.wgmma_chained_matmul.i8_i8.on_chip.tile64x192x128.cluster1x1.hidden192.columns64"
+    (operator,) = (x.values[0] for x in OPERATORS if x.values[0].metadata.operator_name == name)
+    with forced(lambda *_: operator):
+        check(device, *operands(20, 32, 192, 16, np.int8), bias0=integers(192), out_dtype=np.int8)

@@ -27,6 +27,7 @@ class Hidden:
     def keep(self, epilogue: Evaluator, accumulator: Accumulator, first: Index = 0) -> None:
         """The one output of that epilogue, as the columns from `first` on."""
         per_fragment = _K_BYTES // self.dtype.itemsize
+        assert epilogue.width % per_fragment == 0 and accumulator.region.columns % epilogue.width == 0
         for slab, piece, region, (result,) in epilogue.results(accumulator):
             values = where(Fragment(result, region).left_of(self.n), result, 0).to(self.dtype)
             words = values.reinterpret(u32) if self.dtype.width == 16 else _in_fours(values)
@@ -41,7 +42,8 @@ class Hidden:
 
 def hidden_epilogue(graph: Graph, inputs: Mapping[str, Tensor | Value], dtype: DType, width: int) -> Evaluator:
     """For `Hidden.keep`, which takes whole fragments of A."""
-    return Evaluator(graph, inputs, {graph.outputs[0].name: dtype}, max(width, _K_BYTES // dtype.itemsize), f32)
+    whole = _K_BYTES // dtype.itemsize
+    return Evaluator(graph, inputs, {graph.outputs[0].name: dtype}, max(width // whole, 1) * whole, f32)
 
 
 def _in_fours(values: Value) -> Value:
