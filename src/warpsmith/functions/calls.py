@@ -6,6 +6,7 @@ from typing import Any
 from ..operators import selection
 from ..operators.encodings import Encoding
 from ..operators.scaled import ScaledOperand
+from ..operators.sparse.operand import SparseOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
 from . import warm
@@ -49,6 +50,11 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
                 key.append(getattr(x, "axis", None))
                 first, table, *parts = slot_values((x.array, x.index if type(x) is Indexed else x.offsets), key)
                 others = [*parts, table]
+            values.append(first)
+            further += others
+        elif x is not None and isinstance(x, SparseOperand):
+            key.append(x.traits)
+            first, *others = slot_values(tuple(x.arrays().values()), key)
             values.append(first)
             further += others
         else:

@@ -15,6 +15,7 @@ from ..operators.offers import Kind, Offer, check_out_dtype
 from ..operators.problem import kinds_of
 from ..operators.quantized_outputs import describe_fresh, describe_output, named_format
 from ..operators.scaled import ScaledOperand
+from ..operators.sparse.operand import Parts, SparseOperand
 from ..operators.tables import Index, checked_table
 from ..runtime import lists
 from ..runtime.frameworks import common
@@ -28,7 +29,9 @@ from .recipes import Recipe
 def first_array(given: Any) -> Any:
     while type(given) in (Indexed, Grouped):
         given = given.array
-    return given[0] if type(given) is list else given.arrays()["quantized"] if type(given) is ScaledOperand else given
+    if isinstance(given, ScaledOperand | SparseOperand):
+        return next(iter(given.arrays().values()))
+    return given[0] if type(given) is list else given
 
 
 class Described:
@@ -47,6 +50,7 @@ class Described:
         self.encodings: dict[str, Encoding] = {}
         self.indices: dict[str, Index] = {}
         self.offsets: Argument | None = None
+        self.sparse: Parts = {}
         for slot, each in entries.items():
             for label, x in each.items():
                 self.framework.refuse_gradient(x, label)
@@ -117,6 +121,8 @@ class Described:
             return argument
         if type(x) is Indexed:
             return self._picked(self._argument(label, slot, x.array), self._table(f"{label}.index", x.index), x.axis)
+        if isinstance(x, SparseOperand):
+            return self._sparse(label, slot, x)
         if type(x) is not ScaledOperand:
             return Argument(label, slot, (lists if type(x) is list else self.framework).describe(x, label))
         if slot == self.first_output:
@@ -130,6 +136,17 @@ class Described:
             )
         self.free_slot += len(self.encodings[label].parts)
         return argument
+
+    def _sparse(self, label: str, slot: int, x: SparseOperand) -> Argument:
+        if x is not self.given[0] or slot or self.recipe.geometry or self.recipe.products > 1:
+            raise TypeError(
+                f"`{label}` is sparse, which only `matmul`'s `a` may be. For `x @ w.T`, pass `w` and `x.T`, and "
+                "transpose the result"
+            )
+        (first, values), *others = x.arrays().items()
+        own = Argument(f"{label}.{first}", slot, self.framework.describe(values, f"{label}.{first}"))
+        self.sparse = {first: own} | {name: self._table(f"{label}.{name}", part) for name, part in others}
+        return x.stand_in(label, self.sparse)
 
     def _table(self, label: str, x: Any) -> Argument:
         self.free_slot += 1

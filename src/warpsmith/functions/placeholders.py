@@ -9,6 +9,7 @@ from ..dtypes import DType, f32, i32, is_number, u8
 from ..lang import ceil_div
 from ..operators.offers import Kind
 from ..operators.scaled import ScaledOperand, ScaleSwizzleMode
+from ..operators.sparse.operand import SparseOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, is_fake
 from ..runtime.program import Array, row_major
@@ -57,7 +58,7 @@ def arrays_in(label: str, given: Any) -> dict[str, Any]:
         return arrays_in(label, given.array) | {f"{label}.index": given.index}
     if type(given) is Grouped:
         return arrays_in(label, given.array) | {"offsets": given.offsets}
-    if type(given) is ScaledOperand:
+    if isinstance(given, ScaledOperand | SparseOperand):
         return {f"{label}.{name}": x for name, x in given.arrays().items()}
     return lists.entries_of(label, given)
 

@@ -45,9 +45,10 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     shape = groups.result_shape(*shape[-2:]) if groups else shape
     frames = views.frames(recipe.graph, shape, in_one_group(shapes_of(inputs), groups and groups.count, shape))
     outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, *weights.values()), encodings)), out_dtype)
-    return GemmProblem.pose(
+    problem = GemmProblem.pose(
         a, weights, shape, recipe.graph, inputs, outputs, recipe.merges, controls, encodings, seen.indices, groups
     )
+    return seen.given[0].problem(problem, seen.sparse) if seen.sparse else problem
 
 
 def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:

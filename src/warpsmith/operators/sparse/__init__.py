@@ -1,0 +1,1 @@
+"""Products whose A stores only some of its elements."""
