@@ -70,7 +70,7 @@ class Tiles:
 
 _THREADS = 256
 _MOST_RUNS = 4
-_BUSY_THREADS = 2**17
+BUSY_THREADS = 2**17
 """About what a large card holds at once. Until there are so many, another thread is better than another run."""
 
 
@@ -80,7 +80,7 @@ def plain_sweep(shape: tuple[int, int, int], length: int, sharers: int = 1, by_c
     runs = ceil_div(k, length)
     across = max(sharers, 2 if by_columns else min(_power_of_two(runs), 32 if rows >= 8 else _THREADS))
     down = _THREADS // across
-    is_large = rows >= _MOST_RUNS * down and rows * runs * batches >= _MOST_RUNS * _BUSY_THREADS
+    is_large = rows >= _MOST_RUNS * down and rows * runs * batches >= _MOST_RUNS * BUSY_THREADS
     return Sweep(length, across, down, _MOST_RUNS if is_large else 1)
 
 
@@ -93,7 +93,7 @@ def row_sweep(shape: tuple[int, int, int], length: int) -> Sweep:
     """A tile is as wide as the matrix, unless registers cannot hold that."""
     rows, k, batches = shape
     runs = max(ceil_div(k, length), 1)
-    each = _MOST_RUNS if rows * runs * batches >= _MOST_RUNS * _BUSY_THREADS else 1
+    each = _MOST_RUNS if rows * runs * batches >= _MOST_RUNS * BUSY_THREADS else 1
     across = min(max(_power_of_two(ceil_div(runs, each)), min(_power_of_two(runs), 32)), 512)
     return Sweep(length, across, max(128 // across, 1), min(ceil_div(runs, across), _MOST_RUNS), vertical=False)
 

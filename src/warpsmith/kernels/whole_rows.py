@@ -12,16 +12,20 @@ from ..parts.epilogue.summaries import Exponentials, Moments, Summary, exp
 from ..parts.epilogue.top import Top, values_and_columns
 from ..parts.rows import finite
 from .fold import folded
-from .sweep import Run
+from .sweep import BUSY_THREADS, Run
 
 Block = tuple[int, int]
 """The rows that it takes, and the threads that share each."""
 SCORES = 16
 """The least that a thread sorts at once."""
+_BLOCKS = {(128, 1): 2, (32, 4): 16, (8, 32): 256}
+"""With the most terms that each is quickest for."""
 
 
 def block_for(rows: int, terms: int) -> Block:
-    return (128, 1) if terms <= 4 or rows >= 2**16 else (16, 8) if terms <= 64 or rows >= 2**12 else (1, 256)
+    """A thread waits for each term in turn, so a row is shared until the card is full or each has only a few."""
+    fewest = (block for block, most in _BLOCKS.items() if terms <= most or rows * block[1] >= BUSY_THREADS)
+    return next(fewest, (1, 256))
 
 
 def finish_softmax(block: Block, pieces: Tensor, pivots: Tensor, gains: Tensor, lse: Tensor | None) -> None:

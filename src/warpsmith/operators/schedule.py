@@ -35,13 +35,14 @@ from .offers import in_mainloop
 from .plans import LINE, Launches, Passed, Targets, distances
 from .problem import GemmProblem
 from .quantized_outputs import passed_output
-from .symbols import maximum, typical
+from .symbols import maximum, minimum, typical
 from .tables import Index, passed_table
 from .unfoldings import Unfolding
 
 Config = WgmmaConfig | GeneralConfig
 Reader = Callable[[Array, str], TensorType | None]
 """What a kernel takes a (rows, K, batch) operand as, given the letters for its modes. None if it cannot."""
+_MOST_SHARERS = 4
 
 
 class GemmLaunches(Launches):
@@ -276,7 +277,10 @@ class GemmLaunches(Launches):
         return "m" * folded[0] + "n" * folded[1], Passed(matrix_type(partials.array, "mnl"), partials)
 
     def _summed(self, planes: int | None = None) -> dict[str, Summed]:
-        """Where K is split, each block has sums of its own, and those are folded."""
+        """Where K is split, each block has sums of its own, and those are folded.
+
+        The slowest block then sets the time, so on Hopper a row's tiles share the work.
+        """
         if not self.problem.summed:
             return {}
         (label, sums), scheduler = self.problem.summed, self.config.scheduler
@@ -288,12 +292,16 @@ class GemmLaunches(Launches):
         splits = (
             planes if planes is not None else MAX_SPLITS + 1 if varies else getattr(self.config, "cluster", Cluster()).k
         )
-        partials, count = self.scratch("sums", f32, (rows, splits, prod(batch)), (0, 2, 1)), rows * prod(batch)
+        shape, count, across = [rows, splits, prod(batch)], rows * prod(batch), int(side == "m")
+        if isinstance(self.config, WgmmaConfig):
+            shape.append(minimum(ceil_div(self.problem.size[across], self.config.tile[across]), _MOST_SHARERS))
+        partials = self.scratch("sums", f32, tuple(shape), (0, 2, 1, 3))
         if varies:
             self._clear(partials, "sum")
-        terms = as_terms(partials, count, splits)
-        self.folds.append((fold, "sum", block_shape(typical(count), typical(splits)), False, terms, result))
-        return {"summed": Summed(side, Passed(TensorType(f32, "rcl", "r"), partials))}
+        terms = prod(shape[1::2])
+        block = block_shape(typical(count), typical(terms))
+        self.folds.append((fold, "sum", block, False, as_terms(partials, count, terms), result))
+        return {"summed": Summed(side, Passed(TensorType(f32, "rcls"[: len(shape)], "r"), partials))}
 
     def _clear(self, partials: Argument, reduction: str) -> None:
         element = partials.array.dtype

@@ -29,9 +29,7 @@ class HiddenMainloop(WgmmaMainloop):
         self.hidden = hidden
 
     def _steps(self, tile: Tile) -> Iterator[Value]:
-        for step in unrolled(self.hidden.width // self.k):
-            self.step = step
-            yield step
+        return unrolled(self.hidden.width // self.k)
 
     def _own_rows(self, slot: Slot) -> Sequence[Tensor | Value]:
         return [self.hidden.columns(self.step, self.k).reinterpret(self.hidden.dtype)]

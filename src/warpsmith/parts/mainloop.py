@@ -69,6 +69,7 @@ class WgmmaMainloop:
         accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128, self.FILL)
         self.previous = variable(0)
         for step in self._steps(tile):
+            self.step = step
             with self.ring.take() as slot:
                 self._multiply(accumulator, slot, keep=step > tile.k_begin)
                 # One group stays in flight to keep the tensor cores fed, so it is the previous stage that comes free.
@@ -109,12 +110,13 @@ class SummingMainloop(WgmmaMainloop):
         self.sum = OperandSum(summed, staged, self.place * 4 + warp_index() % 4, sharers // self.rows * 4)
 
     def start(self, tile: Tile) -> Variable:
-        with self.sum.over(tile) as self.add_stage:
+        other = self.b if self.summed is self.a else self.a
+        with self.sum.over(tile, size(other.layout[0])) as self.add_stage:
             return super().start(tile)
 
     def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
         super()._multiply(accumulator, slot, keep)
-        self.add_stage(slot.tiles[self.summed].address)
+        self.add_stage(slot.tiles[self.summed].address, self.step)
 
 
 class SteppedMainloop(WgmmaMainloop):

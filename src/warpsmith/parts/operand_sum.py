@@ -8,7 +8,7 @@ from operator import add
 from typing import Any, Literal
 
 from ..dtypes import f32
-from ..lang import Bundle, Tensor, Value, ceil_div, join, lane_index, minimum, registers, when
+from ..lang import Bundle, Divisor, Tensor, Value, ceil_div, join, lane_index, minimum, registers, when
 from .fragment_reader import FragmentReader
 from .region import WARP_ROWS
 from .rows import across_lanes
@@ -22,13 +22,16 @@ class Summed(Bundle):
 
     side: Literal["m", "n"]
     sums: Any
-    """(row, split, batch), with a place for each block that has some of a tile's K."""
+    """(row, split, batch), with a place for each block that has some of a tile's K.
+
+    With a fourth mode, so many of the tiles that have the same operand share its steps, and each has a place too.
+    """
 
 
 class OperandSum:
     """The warps that share a tile take its blocks of 16 rows in turn, so none needs another's sums.
 
-    Every tile of a row has the same A, and only the first adds it up. Likewise for a column and B.
+    Every tile of a row has the same A, and only the first few add it up. Likewise for a column and B.
     """
 
     def __init__(self, summed: Summed, staged: SharedTile, warp: Value, warps: int) -> None:
@@ -39,13 +42,18 @@ class OperandSum:
         self.readers = [FragmentReader(staged, minimum(top, last), self.depth, is_a=True) for top in self.tops]
 
     @contextmanager
-    def over(self, tile: Tile) -> Iterator[Callable[[Value], None]]:
-        """Around a tile's mainloop, which must call what this gives with the operand's address in each stage."""
-        is_on_duty, run = (tile.n if self.side == "m" else tile.m) == 0, self.readers[0].run
+    def over(self, tile: Tile, pitch: int = 1) -> Iterator[Callable[..., None]]:
+        """Around a tile's mainloop, which must call what this gives with the operand's address in each stage.
+
+        Tiles that share the work lie `pitch` apart, and must give the step too.
+        """
+        place, run = (tile.n if self.side == "m" else tile.m) // pitch, self.readers[0].run
+        sharers = self.sums.shape[3:]
+        is_on_duty = place < sharers[0] if sharers else place == 0
         totals = [registers(f32, 2 * run, fill=0.0) for _ in self.readers]
 
-        def add_stage(start: Value) -> None:
-            with when(is_on_duty):
+        def add_stage(start: Value, step: Value | int = 0) -> None:
+            with when(divmod(step, Divisor(sharers[0]))[1] == place if sharers else is_on_duty):
                 for k in range(0, self.staged.shape[1], self.depth):
                     for reader, total in zip(self.readers, totals, strict=True):
                         values = reader.block(start, 0, k).reinterpret(self.staged.dtype).to(f32)
@@ -54,10 +62,12 @@ class OperandSum:
         yield add_stage
         with when(is_on_duty):
             for top, total in zip(self.tops, totals, strict=True):
-                self._store(tile, top, across_lanes(join(reduce(add, total.chunk(i, run)) for i in range(2)), add))
+                self._store(tile, place, top, join(reduce(add, total.chunk(i, run)) for i in range(2)))
 
-    def _store(self, tile: Tile, top: Value, totals: Value) -> None:
+    def _store(self, tile: Tile, place: Value, top: Value, own: Value) -> None:
+        totals = across_lanes(own, add)
         (first, batch), lane = tile.operand(self.side), lane_index()
         for i, row in enumerate((top + lane // 4, top + lane // 4 + 8)):
             is_wanted = (lane % 4 == 0) & (row < self.staged.shape[0]) & (first + row < self.sums.shape[0])
-            self.sums.store((first + row, tile.earlier_splits, batch), totals[i].to(self.sums.dtype), is_wanted)
+            at = first + row, tile.earlier_splits, batch, place
+            self.sums.store(at[: len(self.sums.shape)], totals[i].to(self.sums.dtype), is_wanted)

@@ -67,6 +67,7 @@ def seconds(
     if config.first.blocks_per_sm:  # as in ping-pong
         busy = waves * (maximum(multiplying, (multiplying + finishing) / 2) + rates.exposed * finishing)
         busy += (1 - rates.exposed) * finishing
+    busy += waves * cost.RATES.latency / (config.first.blocks_per_sm or 1)  # each tile's waits, which nothing covers
 
     read = first.m * first.k * first.distinct[0] + first.n * (first.k + second.n)
     moved = (read * first.itemsizes[0] + second.m * second.n * second.out_itemsize) * first.batches + traffic

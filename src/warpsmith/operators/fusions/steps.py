@@ -185,8 +185,10 @@ def in_runs(matrix: Argument) -> Passed:
 
 
 def sweep_over(matrix: Argument) -> tuple[Sweep, float]:
-    """With the bytes of reading it and writing it."""
+    """With the bytes of reading it and writing it. Unaligned rows take as long as three times those."""
     (m, n), batches, size = matrix.array.shape[:2], batches_of(matrix.array), matrix.array.dtype.itemsize
     length, usual = run_type(matrix.array, "rcl").vector, (typical(m), typical(n), typical(batches))
-    sweep = plain_sweep(usual, length) if length * size == 16 else unaligned_sweep(usual[1], length)
-    return sweep, 2 * m * n * batches * size
+    traffic = 2 * m * n * batches * size
+    if length * size == 16:
+        return plain_sweep(usual, length), traffic
+    return unaligned_sweep(usual[1], length), 3 * traffic
