@@ -10,6 +10,7 @@ import warpsmith as ws
 from . import (
     attention,
     attention_gradients,
+    blocked_ell,
     chained,
     conv,
     conv_quantized,
@@ -115,6 +116,7 @@ SUITES = {
     **conv_quantized.SUITES,
     **fusions.SUITES,
     **chained.SUITES,
+    **blocked_ell.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,

@@ -15,6 +15,7 @@ ROWS = [
     ["kernels", "runtime"],
     ["operators"],
     ["functions", "epilogue"],
+    ["sparse"],
     ["tuning"],
     ["export"],
     ["cli", "integrations"],

@@ -4,7 +4,7 @@ __version__ = "0.1.0"
 
 from importlib import import_module as _import_module
 
-from . import dtypes, epilogue, lang, layout, parts
+from . import dtypes, epilogue, lang, layout, parts, sparse
 from .errors import CompileError, DeadlockError, DriverError, SimulationError, TraceError
 from .functions import checkpoints
 from .functions.indexed import Indexed
@@ -177,6 +177,7 @@ __all__ = [
     "register_heuristic",
     "register_provider",
     "simulator",
+    "sparse",
     "tune",
     "warm_up",
     "workspace",

@@ -6,7 +6,7 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ..arch import Arch
 from ..kernels import add_planes
@@ -61,6 +61,7 @@ class GemmDesignMetadata(BLASDesignMetadata):
 class BuiltinGemm(BuiltinOperator[GemmProblem]):
     _problem = staticmethod(gemm_problem)
     _check = staticmethod(check)
+    LAUNCHES: ClassVar[type[GemmLaunches]] = GemmLaunches
 
     @classmethod
     @abstractmethod

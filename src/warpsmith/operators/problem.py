@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -250,6 +250,10 @@ class GemmProblem(Remembering):
         """Whether the result has no elements. With K = 0 it has some, and they are zeros."""
         m, n, _, batches = self.size
         return m * n * batches == 0
+
+    def extended(self, kind: type[T], **changes: Any) -> T:
+        """As a subclass, with that one's further fields."""
+        return kind(**{x.name: getattr(self, x.name) for x in fields(GemmProblem)} | changes)
 
     def transposed(self) -> GemmProblem:
         """The same work as out.T = b.T @ a.T."""

@@ -23,12 +23,13 @@ class GatheringLoader(ThreadLoader):
         self.down, self.along = (sorted(set(each)) for each in zip(*self.displacements, strict=True))
 
     def aim(self, tile: Tile) -> None:
+        self.picked = self.matrix.for_tile(tile)
         (first_row, batch), (row_end, k_end, _) = tile.operand(self.side), self.matrix.shape
         plane, row_end = self.tensor.plane(batch), tile.ends.along(self.side, row_end)
         self.k_begin, self.first_k, self.k_end = tile.k_begin, tile.k_origin + self.own_k, tile.ends.along("k", k_end)
         rows = [first_row + self.own_row + i for i in self.down]
         if self.matrix.mode == 0:
-            rows, row_end = [self.matrix.look_up(row, row_end) for row in rows], self.tensor.shape[0]
+            rows, row_end = [self.picked.look_up(row, row_end) for row in rows], self.tensor.shape[0]
         self.rows = {
             i: (plane.at_offset(plane.layout(row, 0)), row_end - row) for i, row in zip(self.down, rows, strict=True)
         }
@@ -37,7 +38,7 @@ class GatheringLoader(ThreadLoader):
         columns = {j: self.first_k + step * self.tile.shape[1] + j for j in self.along}
         k_end = where(step >= self.k_begin, self.k_end, -(2**30))
         if self.matrix.mode == 1:
-            columns, k_end = {j: self.matrix.look_up(k, k_end) for j, k in columns.items()}, self.tensor.shape[1]
+            columns, k_end = {j: self.picked.look_up(k, k_end) for j, k in columns.items()}, self.tensor.shape[1]
         for i, j in self.displacements:
             row, rows_left = self.rows[i]
             self._copy(row.at_offset(row.layout(0, columns[j])), rows_left, k_end - columns[j], destination, i, j)

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..dtypes import i32
 from ..lang import Bundle, Value, where
+from .scheduler import Tile
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,10 @@ class Indexed(Bundle):
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(self.table.shape[0] if i == self.mode else n for i, n in enumerate(self.source.shape))
+
+    def for_tile(self, tile: Tile) -> "Indexed":
+        """As a loader sees it there."""
+        return self
 
     def look_up(self, position: Value, end: Value | None = None) -> Value:
         """Its index in the source. If it is at or beyond `end`, or its entry is out of range, the source's extent."""

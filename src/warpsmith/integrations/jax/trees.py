@@ -8,6 +8,7 @@ from ...functions.indexed import Indexed
 from ...functions.traced import Traced
 from ...operators.operand import DenseTensor
 from ...operators.scaled import ARRAYS, ScaledOperand
+from ...operators.sparse.blocked_ell import BlockedEll
 
 _TRAITS = "mode", "swizzle", "element", "scale_element", "k_axis"
 
@@ -25,14 +26,21 @@ def _scaled(static: Any, leaves: Any) -> ScaledOperand:
     return operand
 
 
-def _indexed(axis: int, leaves: Any) -> Indexed:
-    indexed, (array, index) = object.__new__(Indexed), leaves
-    vars(indexed).update(array=array, index=index, axis=axis)
-    return indexed
+def _register(kind: type, *arrays: str) -> None:
+    """All its other attributes are static."""
+
+    def parts(x: Any) -> tuple[Any, Any]:
+        static = tuple(item for item in vars(x).items() if item[0] not in arrays)
+        return [(GetAttrKey(name), getattr(x, name)) for name in arrays], static
+
+    def rebuilt(static: Any, leaves: Any) -> Any:
+        vars(x := object.__new__(kind)).update((*static, *zip(arrays, leaves, strict=True)))
+        return x
+
+    register_pytree_with_keys(kind, parts, rebuilt)
 
 
 register_dataclass(Traced, data_fields=["operands"], meta_fields=["graph", "axes", "returns_all"])
 register_pytree_with_keys(ScaledOperand, _scaled_parts, _scaled)
-register_pytree_with_keys(
-    Indexed, lambda x: ([(GetAttrKey("array"), x.array), (GetAttrKey("index"), x.index)], x.axis), _indexed
-)
+_register(Indexed, "array", "index")
+_register(BlockedEll, "values", "columns")

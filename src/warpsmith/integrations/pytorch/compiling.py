@@ -19,7 +19,7 @@ from ...parts.epilogue.terms import Reduced, Term, Trace
 from . import eager, ops
 from .flat import flatten, unflatten
 
-_FUNCTIONS: dict[str, Any] = {function.__name__: function for function in (*PRODUCTS, *CONVOLUTIONS, *ops.OTHERS)}
+FUNCTIONS: dict[str, Any] = {function.__name__: function for function in (*PRODUCTS, *CONVOLUTIONS, *ops.OTHERS)}
 
 
 def call(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
@@ -47,7 +47,7 @@ def _in_graph(name: str, outline: Any, tensors: list[torch.Tensor]) -> Any:
     arguments, keywords = unflatten(outline, tensors)
     if type(recording := keywords.get("epilogue")) is tuple:
         keywords["epilogue"] = _replayed(*recording)
-    function = _FUNCTIONS[name]
+    function = FUNCTIONS[name]
     returned = eager.call(function, by_name(function, arguments, keywords))
     is_several = type(returned) is tuple
     return [_bare(x) for x in (returned if is_several else [returned])], [()] * is_several

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..driver import checked
+from ..program import Array
 from ..simulator import Simulator
 from .base import Device, Framework, NeedsIntegration, unpacked
 from .foreign import DLPack
@@ -12,7 +13,7 @@ from .pytorch import FakeTorch, ShardedTorch, Torch
 
 __all__ = [
     "BY_TYPE", "Bare", "CuPy", "DLPack", "Device", "Framework", "NeedsIntegration", "as_view", "common", "is_fake",
-    "unpacked", "wait",
+    "outline",    "unpacked", "wait",
 ]  # fmt: skip
 
 _KNOWN = {
@@ -66,6 +67,14 @@ def common(arrays: dict[str, Any]) -> tuple[Framework, Device]:
                 "run on; convert one of them with `from_dlpack`, which copies nothing"
             )
     return framework, device
+
+
+def outline(given: Any, name: str) -> Array:
+    """An array's shape and type, even if it is being traced."""
+    if (framework := BY_TYPE[type(given)]) is None:
+        common({name: given})
+    assert framework
+    return framework.describe(given, name)
 
 
 def as_view(given: Any) -> Any:

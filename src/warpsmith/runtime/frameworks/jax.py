@@ -40,8 +40,7 @@ class Jax(DLPack):
     def device(self, x: Any) -> Device:
         if self.is_fake(x):
             raise NeedsIntegration(
-                "a traced or sharded JAX array has no memory of its own; only `matmul` and its kin, the convolutions, "
-                "`attention`, `moe`, `quantize` and `dequantize` take one",
+                "a traced or sharded JAX array has no memory of its own; only functions such as `matmul` take one",
                 "jax",
             )
         return super().device(x)
