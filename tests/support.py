@@ -72,6 +72,16 @@ def run(device, kernel, *arguments, **constants):
     return [device.get(y) for x, y in zip(arguments, placed, strict=True) if isinstance(x, np.ndarray)]
 
 
+def called(device, function, *arguments, **named):
+    """Each result of a function, for arguments whose arrays are put on the device."""
+
+    def put(x):
+        return tuple(map(put, x)) if type(x) is tuple else device.put(x) if isinstance(x, np.ndarray) else x
+
+    results = function(*map(put, arguments), **{name: put(x) for name, x in named.items()})
+    return [device.get(x) for x in (results if type(results) is tuple else [results])]
+
+
 def integers(*shape, dtype=bf16, seed=0):
     """Small whole numbers, whose products sum exactly in f32 in any order."""
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(dtype)

@@ -89,7 +89,7 @@ VALUES = {
     },
 }
 TYPES = {
-    "`q` is f32, and must be bf16 or f16": {"q": Q.astype(f32)},
+    "`q` is f32, and must be bf16, f16 or e4m3": {"q": Q.astype(f32)},
     "`k` is f16, and must be bf16 or e4m3 beside a `q` of bf16": {"k": K.astype(f16)},
     "`k` is bf16, and must be e4m3 beside a `q` of e4m3": {"q": Q.astype(e4m3)},
     "`v` is f16, and must be bf16, as `k` is": {"v": V.astype(f16)},

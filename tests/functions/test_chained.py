@@ -8,7 +8,7 @@ from tests import chains
 from tests.forcing import watched
 from tests.fusions import by
 from tests.random_problems.frames import stored
-from tests.support import assert_exact, bf16, f16, f32, integers, laid_out
+from tests.support import assert_exact, bf16, called, f16, f32, integers, laid_out
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
 WAYS = {"wgmma": ("on_chip", 90), "mma": ("on_chip", 80), "apart": ("apart", 90)}
@@ -28,13 +28,8 @@ def image(n, c, h, w, dtype=bf16):
     return integers(n, h, w, c, dtype=dtype).transpose(0, 3, 1, 2)
 
 
-def called(device, function, *arrays, **named):
-    placed = {name: device.put(x) for name, x in named.items() if isinstance(x, np.ndarray)}
-    return device.get(function(*map(device.put, arrays), **named | placed))
-
-
 def check(device, *arrays, function=ws.chained_matmul, reference=chains.reference, out_dtype=None, **named):
-    actual = called(device, function, *arrays, out_dtype=out_dtype, **named)
+    (actual,) = called(device, function, *arrays, out_dtype=out_dtype, **named)
     assert_exact(actual, stored(reference(*arrays, **named), actual.dtype))
     return actual
 
@@ -65,7 +60,7 @@ def test_groups_that_are_empty_thin_or_out_of_order(device, way):
     arrays = *operands(200, 24, 32, 136, weights=(6,)), np.array([0, 5, 5, 135, 90, 190], np.int32)
     named = {"bias0": integers(6, 32), "activation0": "relu", "alpha1": integers(6, dtype=f32)}
     with run(way, *["tile128x32x64", "columns64"] * (way == "wgmma")):
-        actual = called(
+        (actual,) = called(
             device, ws.chained_matmul, *arrays[:3], offsets=arrays[3], out=np.full((200, 136), 7, bf16), **named
         )
     assert_exact(actual, np.nan_to_num(chains.grouped_reference(*arrays, **named), nan=7))
@@ -127,9 +122,9 @@ def test_what_does_not_fit_on_chip_runs_apart(device, sizes, dtype):
 
 def test_empty_results(device):
     for m, p in ((0, 8), (8, 0)):
-        assert called(device, ws.chained_matmul, *operands(m, 8, 8, p)).shape == (m, p)
+        assert called(device, ws.chained_matmul, *operands(m, 8, 8, p))[0].shape == (m, p)
     weights = image(8, 8, 3, 3), image(4, 8, 1, 1)
-    assert called(device, ws.chained_conv2d, image(0, 8, 5, 5), *weights).shape == (0, 4, 3, 3)
+    assert called(device, ws.chained_conv2d, image(0, 8, 5, 5), *weights)[0].shape == (0, 4, 3, 3)
 
 
 @pytest.mark.parametrize(

@@ -8,19 +8,11 @@ from tests import fusions
 from tests.attentions import normal
 from tests.forcing import watched
 from tests.fusions import by, unit, wide
-from tests.support import assert_exact, bf16, f16, f32, integers, laid_out
+from tests.support import assert_exact, bf16, called, f16, f32, integers, laid_out
 
 slow, gpu = pytest.mark.slow, pytest.mark.gpu
 SMALL = "tile64x32x128"
 """Rows of a few dozen columns then have several pieces, and there are few warps to simulate."""
-
-
-def called(device, function, *arguments, **named):
-    def put(x):
-        return tuple(map(put, x)) if type(x) is tuple else device.put(x) if isinstance(x, np.ndarray) else x
-
-    results = function(*map(put, arguments), **{name: put(x) for name, x in named.items()})
-    return [device.get(x) for x in (results if type(results) is tuple else [results])]
 
 
 def assert_weights(actual, expected):

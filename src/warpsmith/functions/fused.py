@@ -7,10 +7,11 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from ..dtypes import DType, dtype
+from ..errors import either
 from ..operators import selection
 from ..operators.controls import GemmControls
 from ..operators.fusions.arguments import is_a_number, labelled_results
-from ..operators.fusions.problem import FUSIONS, FusedProblem, Shape, either
+from ..operators.fusions.problem import FUSIONS, FusedProblem, Shape
 from ..runtime.frameworks import Device, Framework, common, wait
 from ..runtime.overlap import Argument
 from ..runtime.program import Array

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..dtypes import DType, f32, i32, i64, u8
+from ..errors import either
 from ..kernels.sweep import plain_sweep
 from ..kernels.unpack import Packing, reciprocals, unpack
 from ..lang import TensorType, ceil_div
@@ -36,8 +37,7 @@ class Layer:
         if name not in self.arrays:
             raise TypeError(f"`{name}` is missing, and this kind of layer has one; pass all of the layer's tensors")
         if (array := self.arrays[name]).dtype not in allowed:
-            names = " or ".join(one.name for one in allowed)
-            raise TypeError(f"`{name}` is {array.dtype.name}, and must be {names}; pass it as it is stored")
+            raise TypeError(f"`{name}` is {array.dtype.name}, and must be {either(allowed)}; pass it as it is stored")
         return array
 
     def matrix(self, name: str, *allowed: DType) -> tuple[int, int]:

@@ -10,6 +10,7 @@ from operator import index
 from typing import Any, NamedTuple
 
 from ..dtypes import DType, bf16, boolean, e4m3, f16, f32, i32, i64, u8, u32
+from ..errors import either
 from ..lang import ceil_div
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array
@@ -229,7 +230,7 @@ def _check_types(arrays: Mapping[str, Argument]) -> None:
     allowed |= {"bias": (bf16, f16, f32, boolean, u8), "lse": (f32,)} | dict.fromkeys(TABLES, (i32, i64))
     for name, (label, _, array) in arrays.items():
         if array.dtype not in allowed[name]:
-            wanted = " or ".join(x.name for x in allowed[name]) + {
+            wanted = either(allowed[name]) + {
                 "k": f" beside a `q` of {q.name}",
                 "v": ", as `k` is",
             }.get(name, "")

@@ -6,6 +6,7 @@ from math import prod
 from typing import Any, NamedTuple, Self
 
 from ..dtypes import DType, dtype, i8, i32, u8
+from ..errors import either
 from ..formats import ELEMENTS, REAL_SCALES, SCALES, WHOLE, Format
 from ..lang import TensorType, ceil_div
 from ..parts import Quantized
@@ -91,7 +92,7 @@ def describe(operand: ScaledOperand, label: str, k_axis: int, slot: int, first: 
     """Its elements, in `slot`, and the rest, in the slots from `first` on. Raises for what no kernel could take."""
     elements = operand.elements(label)
     if elements.dtype not in ELEMENTS:
-        raise TypeError(f"`{label}` has elements of {elements.dtype.name}, and they must be {_either(ELEMENTS)}")
+        raise TypeError(f"`{label}` has elements of {elements.dtype.name}, and they must be {either(ELEMENTS)}")
     if not elements.shape:
         raise ValueError(f"`{label}` is a scalar, and must be a vector or a matrix")
     *batch, rows, k = (1, *elements.shape) if len(elements.shape) == 1 else elements.shape
@@ -166,7 +167,7 @@ def _format(operand: ScaledOperand, label: str, rows: int, k: int) -> Format:
     scale = operand.scale_element or held
     if scale not in SCALES or (scale is not held and (held, scale.width) != (u8, 8)):
         raise TypeError(
-            f"`{label}.scale` is {held.name}, and must be {_either(SCALES)}; for scales that are held as uint8, name "
+            f"`{label}.scale` is {held.name}, and must be {either(SCALES)}; for scales that are held as uint8, name "
             'their type with `scale_element="e8m0"` or "e4m3"'
         )
     swizzled, (outer, depth) = operand.swizzle is not ScaleSwizzleMode.SwizzleNone, (1, *operand.mode)[-2:]
@@ -211,10 +212,5 @@ def _global_scale(label: str, array: Array, batch: list[int], rows: int) -> Arra
 
 def _typed(label: str, array: Array, allowed: tuple[DType, ...]) -> Array:
     if array.dtype not in allowed:
-        raise TypeError(f"`{label}` is {array.dtype.name}, and must be {_either(allowed)}; convert it")
+        raise TypeError(f"`{label}` is {array.dtype.name}, and must be {either(allowed)}; convert it")
     return array
-
-
-def _either(types: tuple[Any, ...]) -> str:
-    *others, last = (one.name for one in types)
-    return f"{', '.join(others)} or {last}" if others else str(last)

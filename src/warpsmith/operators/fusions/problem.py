@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from ...dtypes import DType, bf16, f16, f32, f64, i32, i64
+from ...errors import either
 from ...formats import REAL_SCALES
 from ...runtime.overlap import Argument, Guard
 from ...runtime.program import Array
@@ -229,10 +230,6 @@ class FusedProblem(Remembering):
         return (
             f"{self.FUNCTION} of {' x '.join(map(str, [self.batches] * (self.batches > 1) + [*self.sizes.values()]))}"
         )
-
-
-def either(types: Sequence[DType]) -> str:
-    return " or ".join(x.name for x in types)
 
 
 def check_flag(name: str, value: object) -> None:
