@@ -12,7 +12,7 @@ from ...parts import Cluster, Cooperative, MatrixLoader, PingPong, Share
 from ...parts.blocked_ell import BlockColumnLoader, BlockColumns, BlockRowScheduler
 from ...parts.precision import F32, F64
 from ...runtime.frameworks import Device
-from .. import selection
+from .. import cost, selection
 from ..arguments import GemmArguments
 from ..builtin import BuiltinGemm, described
 from ..forms import Form
@@ -64,6 +64,12 @@ class _Launches(GemmLaunches):
 
 class WgmmaBlockedEll(WgmmaGemm):
     supported_args_type, designed_for_min_cc, LAUNCHES = GemmArguments, WgmmaGemm.designed_for_min_cc, _Launches
+
+    def _works(self, problem: GemmProblem) -> list[cost.Work]:
+        """Rows of blocks draw on one B, which comes from memory about once for each band."""
+        (work,) = super()._works(problem)
+        once = problem.b.array.shape[1] / (work.k * min(work.batches, _BAND))
+        return [work._replace(distinct=(1.0, min(once, 1.0)))]
 
 
 class GeneralBlockedEll(GeneralGemm):
