@@ -99,6 +99,7 @@ def test_memory_is_flat_over_100_000_calls(record_property):
         assert after[name] - before[name] <= (12 if "host" in name else 2) * MIB, name
 
 
+@pytest.mark.slow
 def test_nothing_is_kept_for_every_size(monkeypatch):
     """Nothing is launched. The limits on plans are lowered, so that they are reached at once."""
     monkeypatch.setattr(Simulator, "prepare", lambda *_: lambda stream, values: None)

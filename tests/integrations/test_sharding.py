@@ -6,7 +6,8 @@ import pytest
 
 from tests.support import python
 
-MORE = (
+NAMES = (
+    "a_parallel_model_trains_with_one_sum",
     "it_compiles_whole",
     "each_axis_can_be_cut",
     "sums_wait",
@@ -16,14 +17,10 @@ MORE = (
 )
 
 
-@pytest.mark.parametrize(
-    "names",
-    [["a_parallel_model_trains_with_one_sum"], pytest.param(MORE, marks=pytest.mark.slow)],
-    ids=["model", "more"],
-)
-def test_two_ranks(names, tmp_path):
+@pytest.mark.slow
+def test_two_ranks(tmp_path):
     def run(rank):
-        code = f"from tests.integrations import ranks; ranks.run({rank}, {str(tmp_path / 'store')!r}, {names})"
+        code = f"from tests.integrations import ranks; ranks.run({rank}, {str(tmp_path / 'store')!r}, {NAMES})"
         return python(code, check=False, GLOO_SOCKET_IFNAME="lo", CUDA_VISIBLE_DEVICES="")
 
     with ThreadPoolExecutor(2) as pool:
