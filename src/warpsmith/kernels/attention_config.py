@@ -72,7 +72,7 @@ class WgmmaAttentionConfig(AttentionConfig):
 
 
 @dataclass(frozen=True)
-class BackwardConfig(WgmmaAttentionConfig):
+class WgmmaBackwardConfig(WgmmaAttentionConfig):
     by_key: bool = False
     """Whether its rows are keys, and its steps run through queries."""
 

@@ -1,6 +1,6 @@
 """What attention's backward pass needs to know of each query."""
 
-from math import e, inf, log2
+from math import e, log2
 
 from ..dtypes import f32
 from ..lang import (
@@ -18,6 +18,7 @@ from ..lang import (
     when,
     where,
 )
+from ..parts.rows import finite
 
 _THREADS, _ACROSS, _RUN = 256, 8, 8
 """So many threads share a row, and each loads a run at a time."""
@@ -38,6 +39,6 @@ def attention_statistics(out: Tensor, d_out: Tensor, lse: Tensor, d_lse: Tensor 
     for mask in (1, 2, 4):
         total += shuffle_xor(total, mask)
     with when((batch < batches) & (thread_index() % _ACROSS == 0)):
-        own = lse[position, head, batch]
-        own, common = where(own == -inf, 0.0, own), total - d_lse[position, head, batch] if d_lse else total.get()
+        own = finite(lse[position, head, batch])
+        common = total - d_lse[position, head, batch] if d_lse else total.get()
         statistics.store((position, 0, head, batch), join([own * log2(e), common, own, common]))

@@ -1,6 +1,6 @@
 """Joins attention's results over ranges of the keys, each weighted by its share of the softmax."""
 
-from math import e, inf, log2
+from math import inf
 
 from ..dtypes import f32
 from ..lang import (
@@ -21,6 +21,8 @@ from ..lang import (
     when,
     where,
 )
+from ..parts.epilogue.summaries import exp
+from ..parts.rows import finite
 
 MAX_SPLITS = 32
 """One for each lane."""
@@ -42,9 +44,8 @@ def merge_splits(parts: Tensor, part_lse: Tensor, out: Tensor, lse: Tensor | Non
 
     with when(batch < batches):
         own = where(lane < splits, part_lse.load((position, head, batch, lane), 1, lane < splits)[0], -inf)
-        largest = shuffle(scan(own, maximum), 31)
-        pivot = where(largest == -inf, 0.0, largest)
-        weight = math.exp2((own - pivot) * log2(e))
+        pivot = finite(shuffle(scan(own, maximum), 31))
+        weight = exp(own - pivot)
         total = shuffle(scan(weight), 31)
         share, sums = where(total == 0.0, 0.0, weight / total), registers(f32, _RUN, fill=0.0)
         for first in loop(0, splits, _IN_FLIGHT):

@@ -6,22 +6,20 @@ from ..dtypes import f32
 from ..lang import (
     Tensor,
     Value,
-    copies,
     join,
     lane_index,
     launch,
-    loop,
     registers,
     sync_block,
     wait_for_previous_kernel,
     warp_index,
-    when,
     where,
 )
 from ..parts import FragmentReader
 from ..parts.attention import (
     AttentionScheduler,
     KeyCopier,
+    KeyRing,
     OnlineSoftmax,
     Results,
     Scores,
@@ -31,7 +29,7 @@ from ..parts.attention import (
     Work,
 )
 from ..parts.attention.products import DEPTH, multiply
-from ..parts.region import WARP_ROWS, Index
+from ..parts.region import WARP_ROWS
 from .attention_config import AttentionConfig
 
 
@@ -51,26 +49,17 @@ def mma_attention(
     launch(blocks=scheduler.blocks, threads=threads)
     keys = KeyCopier(k, key_size, tiling, sequences.page_table)
     values = KeyCopier(v, value_size, tiling, sequences.page_table, sliced=True)
-    first_row, results = warp_index() * WARP_ROWS, Results(tiling, out, lse)
+    ring, first_row, results = KeyRing((keys, values), threads), warp_index() * WARP_ROWS, Results(tiling, out, lse)
     key_reader, value_reader = (FragmentReader(x, 0, DEPTH, is_a=False) for x in (keys.tile, values.turned))
     wait_for_previous_kernel()
 
-    def start(work: Work, step: Index) -> None:
-        for copier in (keys, values):
-            copier.start(work, step, threads)
-        copies.commit()
-
     for work in scheduler.works():
         sync_block()  # the last reads of the work before
-        start(work, 0)
+        ring.start(work)
         queries, sums = _fragments(q, key_size, tiling, work, first_row), registers(f32, value_size // 2, fill=0.0)
         mask = Scores(tiling, sequences, scoring, work, first_row)
         softmax = OnlineSoftmax(mask.remaining_scale)
-        for step in loop(work.steps):
-            copies.wait()
-            sync_block()  # this stage is full, and everyone has read the other
-            with when(step + 1 < work.steps):
-                start(work, step + 1)
+        for step in ring.steps(work):
             scores = registers(f32, tiling.keys // 2, fill=0.0)
             multiply(scores, queries, key_reader, keys.stage(step))
             mask.prepare(scores, step)

@@ -74,7 +74,7 @@ def _tiles_of(sweep: Sweep, x: Tensor, out: Quantized) -> Tiles:
 
 
 def _quantize_tile(
-    sweep: Sweep, out: Quantized, runs: list[Run], values: Value, whole: Value | None, is_given: bool = False
+    sweep: Sweep, out: Quantized, runs: list[Run], values: Value, whole: Value | None, is_given: bool
 ) -> None:
     """`whole` is the scale of the whole tensor, where the format has one."""
     form = out.format

@@ -7,12 +7,12 @@ from typing import Any
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32
-from ..kernels.attention_backward import attention_backward
 from ..kernels.attention_bias_gradient import attention_bias_gradient, row_bias_gradient
-from ..kernels.attention_config import AttentionConfig, BackwardConfig
+from ..kernels.attention_config import AttentionConfig, WgmmaBackwardConfig
 from ..kernels.attention_statistics import attention_statistics
 from ..kernels.fold import block_shape, fold
 from ..kernels.mma_attention_backward import mma_attention_backward
+from ..kernels.wgmma_attention_backward import wgmma_attention_backward
 from ..lang import TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
 from ..parts.region import WARP_ROWS
@@ -42,8 +42,8 @@ def backward(
     """
     assert problem.lse
     by_query, by_key, sums_both, of_bias = menu.configs(problem, card)
-    kernel = attention_backward if isinstance(by_query, BackwardConfig) else mma_attention_backward
-    launches = Launches(Targets(SM90A if kernel is attention_backward else Arch(80), card))
+    kernel = wgmma_attention_backward if isinstance(by_query, WgmmaBackwardConfig) else mma_attention_backward
+    launches = Launches(Targets(SM90A if kernel is wgmma_attention_backward else Arch(80), card))
     q, k, v = (readable(launches, x) for x in (problem.q, problem.k, problem.v))
     out, gradient = (readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
     length, _, heads, batch = problem.q.array.shape

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..arch import SM90A, Arch
-from ..kernels.attention_config import AttentionConfig, BackwardConfig
+from ..kernels.attention_config import AttentionConfig, WgmmaBackwardConfig
 from ..parts.attention import Copier, Tiling
 from .attention_menu import Choice, head_sizes, is_triangular
 from .attention_problem import AttentionProblem
@@ -40,7 +40,7 @@ def configs(problem: AttentionProblem, card: Arch) -> Configs:
     of_bias = AttentionConfig(next(Tiling(*tile) for tile in OF_A_BIAS if sum(tile) <= most_rows), sizes)
     if card.cc == SM90A.cc:
         by_query, by_key = (
-            BackwardConfig(Tiling(x.rows, x.keys, is_triangular=in_pairs), sizes, by_key=bool(i))
+            WgmmaBackwardConfig(Tiling(x.rows, x.keys, is_triangular=in_pairs), sizes, by_key=bool(i))
             for i, x in enumerate(next(pair for pair in HOPPER if pair[0].holds(problem)))
         )
         return Configs(by_query, by_key, sum(sizes) <= _MOST_SUMS_ON_HOPPER, of_bias)

@@ -24,10 +24,10 @@ def running_maxima(so_far: Value, values: Value, *, finite_only: bool) -> Value:
     return packed.larger(dtype, so_far, words, keep_nan=not finite_only)
 
 
-def paired_amax(values: Value, blocks: int = 1) -> Value:
-    """Of each block, in f32."""
+def paired_amax(values: Value) -> Value:
+    """In f32."""
     dtype, words = values.dtype, values.reinterpret(u32)
-    while len(words) > blocks:
+    while len(words) > 1:
         words = packed.larger(dtype, words[0::2], words[1::2])
     words = packed.larger(dtype, packed.both_halves(words, 0), packed.both_halves(words, 1))
     return abs(widened(words.reinterpret(dtype))[0::2])

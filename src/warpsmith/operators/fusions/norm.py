@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any, ClassVar
 
 from ...dtypes import DType, f16, f32
-from ...kernels.normalize import absorb_norm, normalize
+from ...kernels.absorb_norm import absorb_norm
+from ...kernels.normalize import normalize
 from ...kernels.whole_rows import finish_norm
 from ...lang import ScalarType
 from ...parts.epilogue.graph import Graph

@@ -7,10 +7,10 @@ from .scheduler import AttentionScheduler, Sequences, Tiling, Work
 from .scores import Scores, Scoring
 from .softmax import OnlineSoftmax
 from .streams import Streams
-from .thread_loader import Copier, KeyCopier
+from .thread_loader import Copier, KeyCopier, KeyRing
 from .turns import Turns
 
 __all__ = [
-    "AttentionScheduler", "Copier", "Dropout", "KeyCopier", "KeyLoader", "OnlineSoftmax", "QueryLoader", "Results",
-    "Scores", "Scoring", "Sequences", "StatisticsLoader", "Streams", "Tiling", "Turns", "Work",
+    "AttentionScheduler", "Copier", "Dropout", "KeyCopier", "KeyLoader", "KeyRing", "OnlineSoftmax", "QueryLoader",
+    "Results", "Scores", "Scoring", "Sequences", "StatisticsLoader", "Streams", "Tiling", "Turns", "Work",
 ]  # fmt: skip

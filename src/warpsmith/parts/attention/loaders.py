@@ -63,7 +63,7 @@ class StatisticsLoader(Loader):
     """For a step's queries, in the gradient of keys. Each has 16 bytes, so that a box may start at any."""
 
     def __init__(self, statistics: Tensor, count: int) -> None:
-        self.name, self.dtype, self.count = statistics.name, statistics.dtype, count
+        self.name, self.dtype = statistics.name, statistics.dtype
         self.layout, self.swizzle = Layout((count, 4), (4, 1)), 0
         self.map = tma.TensorMap(statistics, (count, 4, 1, 1))
 

@@ -1,10 +1,10 @@
 """Tiles by cp.async, for cards that have no TMA."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 
 from ...dtypes import u32
-from ...lang import Tensor, Value, copies, maximum, minimum, shared, thread_index, when, where
+from ...lang import Tensor, Value, copies, loop, maximum, minimum, shared, sync_block, thread_index, when, where
 from ...layout import Layout
 from ..region import Index
 from ..shared_tile import SharedTile
@@ -41,10 +41,10 @@ class Copier:
         """Of the rows from that position on, with zeros from the `end`."""
         self._start(lambda row: (position + row, head, batch, position + row < end), 0, threads)
 
-    def _start(self, places: Places, step: Index, threads: int, first: Callable[[], Index] = lambda: 0) -> None:
-        """What does not exist arrives as zeros. `first` gives the element that a row starts at."""
+    def _start(self, places: Places, step: Index, threads: int, start: Index = 0) -> None:
+        """What does not exist arrives as zeros. `start` is the element that a row starts at."""
         tensor, across = self.tensor, max(_ACROSS, threads // self.rows)
-        column, start = thread_index() % across * _VECTOR, first()
+        column = thread_index() % across * _VECTOR
         for down in range(0, self.rows, threads // across):
             row = down + thread_index() // across
             position, head, batch, exists = places(row)
@@ -70,7 +70,7 @@ class KeyCopier(Copier):
             position, batch, exists = self._place(work, work.top - (step + 1) * self.rows, row)
             return position, work.kv_head, batch, exists
 
-        self._start(places, step, threads, lambda: work.slice * self.size if self.sliced else 0)
+        self._start(places, step, threads, work.slice * self.size if self.sliced else 0)
 
     def _place(self, work: Work, first: Value, row: Value) -> tuple[Value, Index, Value]:
         if not self.pages:
@@ -78,3 +78,24 @@ class KeyCopier(Copier):
         start, page = self.pages.corner(work, first + row - row % self.tiling.run)
         position = start + row % self.tiling.run
         return position, page, (position >= 0) & (page.to(u32) < self.tensor.shape[3].to(u32))
+
+
+class KeyRing:
+    """Each step's tiles are copied while the step before is multiplied. All of the block's `threads` take part."""
+
+    def __init__(self, copiers: Sequence[KeyCopier], threads: int) -> None:
+        self.copiers, self.threads = copiers, threads
+
+    def start(self, work: Work, step: Index = 0) -> None:
+        for copier in self.copiers:
+            copier.start(work, step, self.threads)
+        copies.commit()
+
+    def steps(self, work: Work) -> Iterator[Value]:
+        """A traced loop, once the first step has been started."""
+        for step in loop(work.steps):
+            copies.wait()
+            sync_block()  # this stage is full, and everyone has read the other
+            with when(step + 1 < work.steps):
+                self.start(work, step + 1)
+            yield step

@@ -44,11 +44,11 @@ from ..parts.attention.gradients import (
     place_of,
 )
 from ..parts.region import WARP_ROWS, column_offset, down_columns
-from .attention_config import BackwardConfig
+from .attention_config import WgmmaBackwardConfig
 
 
-def attention_backward(
-    config: BackwardConfig,
+def wgmma_attention_backward(
+    config: WgmmaBackwardConfig,
     own: Tensor,
     own_second: Tensor,
     other: Tensor,
@@ -127,7 +127,7 @@ class _Sums:
 
     def __init__(
         self,
-        config: BackwardConfig,
+        config: WgmmaBackwardConfig,
         streamed: list[KeyLoader],
         turns: Turns,
         totals: list[Variable | None],
