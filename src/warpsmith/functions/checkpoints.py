@@ -15,7 +15,7 @@ from ..formats import FP8, REAL_SCALES
 from ..kernels.unpack import Packing
 from ..lang import ceil_div
 from ..operators.scaled import ScaledOperand, ScaleSwizzleMode
-from .layer import Layer
+from .checkpoint_layer import Layer
 
 __all__ = ["awq", "compressed_tensors", "deepseek", "gptq", "modelopt", "mxfp4"]
 

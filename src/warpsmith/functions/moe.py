@@ -9,16 +9,16 @@ from ..formats import REAL_SCALES
 from ..kernels.combine import combine, dispatch
 from ..kernels.route import route
 from ..kernels.sweep import plain_sweep
-from ..lang import TensorType
-from ..operators.encodings import describe, run_type
-from ..operators.matrices import batched
+from ..operators.encodings import describe
 from ..operators.offers import Kind, offer_for
+from ..operators.passing import in_runs, strided
+from ..operators.plans import Passed
+from ..operators.quantizing import as_matrix
 from ..operators.scaled import ScaledOperand
-from ..runtime.frameworks import common, wait
+from ..runtime.frameworks import wait
 from ..runtime.overlap import Argument, Guard
 from . import warm
 from .calls import UNPLANNED, slot_values
-from .chain import Chain, Seen
 from .described import first_array, named_kind
 from .grouped import grouped_request
 from .halves import halves
@@ -26,6 +26,7 @@ from .indexed import Indexed
 from .matmul import gated_request, per_group
 from .placeholders import Placeholder, arrays_in, packed, placeholders
 from .recipes import Recipe
+from .series import Series
 
 _LABELS = "x", "experts", "weights", "gate", "up", "down", "gate_bias", "up_bias", "down_bias", "out"
 
@@ -76,43 +77,49 @@ def _plan(
 ) -> Callable[[Any, list[Any], Any], Any]:
     named = {label: x for i, (label, x) in enumerate(zip(_LABELS, given, strict=True)) if x is not None or i < 6}
     arrays = {name: x for label, one in named.items() for name, x in _arrays_in(label, one).items()}
-    framework, device = common(arrays)
-    for name, array in arrays.items():
-        framework.refuse_gradient(array, name)
-        if name == "out":
-            framework.require_writable(array, name)
+    written = {"out": arrays.pop("out")} if "out" in arrays else {}
+    framework, device, _ = warm.described(arrays, written)
     x, experts, weights, gate, up, down, gate_bias, up_bias, down_bias, out = placeholders(_LABELS, given)
     tokens, width, choices, count, inner = _sizes(x, experts, weights, gate, down, out)
     kinds = _kind("x", x, -1), _kind("gate", gate, -2), _kind("down", down, -2)
     hidden_kind, element, second_precision = result_types(*kinds, out, hidden_dtype, precision)
     result = out or packed(element, (tokens, width), device)
 
-    chain = Chain(framework, device, (x, experts, weights, gate, up, down, gate_bias, up_bias, down_bias, result))
-    offsets, sources, places = (chain.scratch(i32, n) for n in (count, tokens * choices, tokens * choices))
-    hidden, rows = chain.scratch(hidden_kind, tokens * choices, inner), chain.scratch(element, tokens * choices, width)
+    series = Series(framework, device, (x, experts, weights, gate, up, down, gate_bias, up_bias, down_bias, result))
+    offsets, sources, places = (series.scratch(i32, n) for n in (count, tokens * choices, tokens * choices))
+    hidden, rows = (
+        series.scratch(hidden_kind, tokens * choices, inner),
+        series.scratch(element, tokens * choices, width),
+    )
     gathered = None
     if _copying_pays(tokens * choices, count, inner) and type(x) is not ScaledOperand:
         # The rows of the second product are free until it runs.
-        gathered = rows if x.array.dtype is element else chain.scratch(x.array.dtype, *rows.array.shape)
+        gathered = rows if x.array.dtype is element else series.scratch(x.array.dtype, *rows.array.shape)
     first = gated_request(
         gathered or Indexed(x, sources, 0), gate, up, activation, hidden, gate_bias, up_bias, False, offsets
     )
     second = grouped_request(hidden, down, offsets, rows, None, None, None, down_bias, None, None)
+
+    def tables(*each: Placeholder) -> list[Passed]:
+        return [strided(series.argument(one)) for one in each]
+
+    def matrices(*each: Placeholder) -> list[Passed]:
+        return [in_runs(as_matrix(series.argument(one), ())) for one in each]
+
     if tokens:
-        chain.launch(route, (), [_as_it_is(one) for one in (experts, offsets, sources, places)])
+        series.launch(route, *tables(experts, offsets, sources, places))
     if gathered:
         sweep = plain_sweep((tokens * choices, width, 1), 16 // x.array.dtype.itemsize)
-        chain.launch(dispatch, (sweep,), [_as_it_is(offsets), _as_it_is(sources), _in_runs(x), _in_runs(gathered)])
-    chain.multiply(_renamed(first[0], a="x"), first[1], (None, precision, batch_invariant, None))
-    chain.multiply(
+        series.launch(dispatch, sweep, *tables(offsets, sources), *matrices(x, gathered))
+    series.multiply(_renamed(first[0], a="x"), first[1], (None, precision, batch_invariant, None))
+    series.multiply(
         _renamed(second[0], b="down", bias="down_bias"), second[1], (None, second_precision, batch_invariant)
     )
     if tokens:
         sweep = plain_sweep((tokens, width, 1), 16 // element.itemsize)._replace(runs=1)
-        tables = [_as_it_is(one) for one in (offsets, experts, weights, places)]
-        chain.launch(combine, (sweep,), [*tables, _in_runs(rows), _in_runs(result)])
+        series.launch(combine, sweep, *tables(offsets, experts, weights, places), *matrices(rows, result))
 
-    slot, plan, current_stream = len(given) - 1, chain.plan(), framework.stream_getter(first_array(given[0]))
+    slot, plan, current_stream = len(given) - 1, series.plan(), framework.stream_getter(first_array(given[0]))
     read = [Argument("experts", 1, experts.array), Argument("weights", 2, weights.array)]
     guard = Guard([Argument("out", slot, out.array)] if out else [], read, ())
     allocate = framework.allocator((tokens, width), element)
@@ -188,12 +195,3 @@ def _kind(label: str, x: Any, k_axis: int) -> Kind:
 def _renamed(recipe: Recipe, **names: str) -> Recipe:
     """So that errors name this function's arguments."""
     return replace(recipe, labels=tuple(names.get(label, label) for label in recipe.labels))
-
-
-def _as_it_is(x: Placeholder) -> Seen:
-    return Seen(x, TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x.array)
-
-
-def _in_runs(x: Placeholder) -> Seen:
-    matrix = batched("", x.array, (), (x.array.shape[0], x.array.shape[1]))
-    return Seen(x, run_type(matrix, "rcl"), matrix)

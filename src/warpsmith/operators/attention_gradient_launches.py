@@ -20,7 +20,8 @@ from ..runtime.overlap import Argument
 from . import attention_gradient_menu as menu
 from .attention_launches import per_row, readable, scoring_of, sequences_of, with_one_split, written
 from .attention_problem import AttentionProblem
-from .matrices import epilogue_type, matrix_type
+from .matrices import epilogue_type
+from .passing import strided_matrix
 from .plans import Launches, Passed, Targets
 from .schedule import as_terms
 
@@ -68,7 +69,7 @@ def backward(
 def _row_bias_gradient(launches: Launches, lse: Argument, d_lse: Argument | None, d_bias: Argument) -> None:
     array, count = d_bias.array, prod(d_bias.array.shape)
     by_row = array._replace(shape=array.shape[:1] + array.shape[2:], strides=array.strides[:1] + array.strides[2:])
-    result = Passed(TensorType(array.dtype, "ihb"), d_bias._replace(array=by_row))
+    result = per_row(d_bias._replace(array=by_row))
     block = block_shape(count, prod(lse.array.shape) // count)
     launches.add(row_bias_gradient, block, per_row(lse), d_lse and per_row(d_lse), result)
 
@@ -93,7 +94,7 @@ def _bias_gradient(
         return
     shape = rows // WARP_ROWS if sums_queries else queries, keys, *planes, splits
     partials = launches.scratch("d_bias", f32, shape, (1, 2, 3, 0, 4) if sums_queries else range(5))
-    multiply(Passed(matrix_type(partials.array, "mnl"), partials))
-    count, result = prod(d_bias.array.shape), Passed(matrix_type(d_bias.array, "mnl"), d_bias)
+    multiply(strided_matrix(partials, "mnl"))
+    count, result = prod(d_bias.array.shape), strided_matrix(d_bias, "mnl")
     by_result = count, prod(shape) // count
     launches.add(fold, "sum", block_shape(*by_result), False, as_terms(partials, *by_result), result)

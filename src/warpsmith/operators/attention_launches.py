@@ -15,6 +15,7 @@ from ..parts.attention import Dropout, Scoring, Sequences
 from ..runtime.overlap import Argument
 from .attention_problem import AttentionProblem
 from .matrices import alignment, matrix_type, transposed
+from .passing import strided, strided_matrix
 from .plans import Launches, Passed, Targets
 from .symbols import divisor, maximum
 
@@ -40,7 +41,7 @@ def forward(problem: AttentionProblem, config: AttentionConfig, splits: int | No
 
 def sequences_of(problem: AttentionProblem) -> Sequences:
     span = (Passed(ScalarType(i32), problem.numbers + i) for i in (2, 3, 4))
-    return replace(Sequences(*span), **{name: _as_it_is(x) for name, x in problem.tables.items()})
+    return replace(Sequences(*span), **{name: strided(x) for name, x in problem.tables.items()})
 
 
 def scoring_of(problem: AttentionProblem, by_key: bool) -> Scoring:
@@ -50,14 +51,10 @@ def scoring_of(problem: AttentionProblem, by_key: bool) -> Scoring:
         scale,
         problem.scales_first,
         bias and Passed(TensorType(bias.array.dtype, "ijhb", "j" * (bias.array.strides[1] == 1)), bias),
-        problem.seed and Dropout(rate, _as_it_is(problem.seed)),
-        **{name: _as_it_is(x) for name, x in problem.scales.items()},
+        problem.seed and Dropout(rate, strided(problem.seed)),
+        **{name: strided(x) for name, x in problem.scales.items()},
         by_key=by_key,
     )
-
-
-def _as_it_is(x: Argument) -> Passed:
-    return Passed(TensorType(x.array.dtype, "ij"[: len(x.array.shape)]), x)
 
 
 def readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Passed:
@@ -70,7 +67,7 @@ def readable(launches: Launches, x: Argument, in_whole_runs: bool = False) -> Pa
     packed = launches.scratch(x.label, array.dtype, (length, ceil_div(size, run) * run, heads, batch), (1, 0, 2, 3))
     source = array._replace(shape=(array.shape[0] * (0 not in array.shape), size, heads, batch))
     copy = Passed(matrix_type(packed.array, "rcl", "c"), packed)
-    launches.add(repack, Passed(matrix_type(source, "rcl"), x._replace(array=source)), copy)
+    launches.add(repack, strided_matrix(x._replace(array=source)), copy)
     shape = packed.array.shape if in_whole_runs else (length, size, heads, batch)
     return Passed(aligned, packed._replace(array=packed.array._replace(shape=shape)))
 
@@ -87,4 +84,4 @@ def written(x: Argument) -> Passed:
 
 
 def per_row(x: Argument) -> Passed:
-    return Passed(TensorType(f32, "ihbs"[: len(x.array.shape)]), x)
+    return strided(x, "ihbs")

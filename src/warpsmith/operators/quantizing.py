@@ -16,8 +16,9 @@ from ..parts import Quantized
 from ..runtime.frameworks import Device
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
-from .encodings import Encoding, run_type
+from .encodings import Encoding
 from .matrices import batched, batches_of, stacked
+from .passing import contiguous, in_runs
 from .plans import Launches, Passed, Targets
 
 _LONGEST = 2**31 - 2**16
@@ -54,7 +55,7 @@ def quantize_launches(
         x, data, scale = (*_tall(x, data), scale) if form.block[0] == WHOLE else _tall(x, data, scale)
 
     encoding = Encoding(form, {} if "scale" in parts else {"scale": scale})
-    result = replace(encoding.passed(_in_runs(data), x.array.shape[1]), **parts)
+    result = replace(encoding.passed(in_runs(data), x.array.shape[1]), **parts)
     if parts and given is None and _suits_one_launch(device, form, x.array, data.array, scale.array):
         launches.fallback = lambda: _swept(Launches(launches.targets), x, result, None, finds_scale=True)
         _add_whole(launches, device, x, result)
@@ -69,12 +70,12 @@ def _swept(launches: Launches, x: Argument, result: Quantized, given: Argument |
     if finds_scale:
         first = plain_sweep(shape, RUN, by_columns=_by_columns(x.array))
         count = min(max(prod(map(ceil_div, shape, (*first.tile, 1))), 1), PARTIALS)
-        maxima = Passed(TensorType(f32, "i", "i"), launches.scratch("maxima", f32, (count,)))
-        launches.add(partial_maxima, first, form.global_scale, _in_runs(x), maxima)
+        maxima = contiguous(launches.scratch("maxima", f32, (count,)))
+        launches.add(partial_maxima, first, form.global_scale, in_runs(x), maxima)
     if form.block == (1, WHOLE) and shape[1] > sweep.tile[1]:
-        launches.add(quantize_long_rows, sweep, _in_runs(x), result)
+        launches.add(quantize_long_rows, sweep, in_runs(x), result)
     else:
-        launches.add(quantize, sweep, _in_runs(x), result, maxima, given and _one(given))
+        launches.add(quantize, sweep, in_runs(x), result, maxima, given and _one(given))
     return launches
 
 
@@ -99,20 +100,20 @@ def _add_whole(launches: Launches, device: Device, x: Argument, result: Quantize
     blocks = min(tiles, device.sms)
     if tiles <= blocks * holding.slots(device.arch):
         holding = replace(holding, registers=0)
-    maxima = Passed(TensorType(f32, "i", "i"), launches.scratch("maxima", f32, (blocks,)))
+    maxima = contiguous(launches.scratch("maxima", f32, (blocks,)))
     flags = Passed(TensorType(u64, "ij", "i"), launches.scratch("flags", u64, (blocks, blocks)))
-    launches.add(quantize_whole, holding, _in_runs(x), result, maxima, flags)
+    launches.add(quantize_whole, holding, in_runs(x), result, maxima, flags)
 
 
 def dequantize_launches(device: Device, data: Argument, encoding: Encoding, out: Argument) -> Launches:
     """`data` is a matrix of bytes. `out` is (..., rows, K), and not empty."""
     launches, batch = _launches(device, out), out.array.shape[:-2]
     encoding, out = encoding.batched(batch), as_matrix(out, batch)
-    q = encoding.passed(_in_runs(data), out.array.shape[1])
+    q = encoding.passed(in_runs(data), out.array.shape[1])
     order = encoding.parts.get("order")
     length = max(16 // out.array.dtype.itemsize, encoding.format.per_byte)
     sweep = plain_sweep(_extents(out.array), length, by_columns=_by_columns(out.array))
-    launches.add(dequantize, sweep, q, order and _in_runs(order), _in_runs(out))
+    launches.add(dequantize, sweep, q, order and in_runs(order), in_runs(out))
     return launches
 
 
@@ -143,11 +144,7 @@ def _by_columns(matrix: Array) -> bool:
     return 0 < abs(matrix.strides[0]) < abs(matrix.strides[1])
 
 
-def _in_runs(matrix: Argument) -> Passed:
-    return Passed(run_type(matrix.array, "rcl"), matrix)
-
-
 def _one(scale: Argument) -> Passed:
     """As a vector, which is empty if that is."""
     array = scale.array._replace(shape=(prod(scale.array.shape),), strides=(1,))
-    return Passed(TensorType(f32, "i", "i"), scale._replace(array=array))
+    return contiguous(scale._replace(array=array))

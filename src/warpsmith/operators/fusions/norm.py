@@ -15,9 +15,10 @@ from ...parts.epilogue.summaries import Moments
 from ...parts.epilogue.terms import Trace
 from ...runtime.overlap import Argument
 from ..matrices import first_batch, is_shared, natural_mode, transposed
+from ..passing import in_runs
 from ..plans import Passed
 from .problem import FusedProblem, Role, check_flag
-from .steps import Steps, across, in_runs, sweep_over
+from .steps import Steps, across, sweep_over
 
 _AFFINE = "norm_weight", "norm_bias"
 

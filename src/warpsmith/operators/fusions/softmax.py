@@ -11,8 +11,9 @@ from ...parts.epilogue.graph import Graph
 from ...parts.epilogue.linear import linear
 from ...parts.epilogue.summaries import Exponentials
 from ...parts.epilogue.terms import Trace
+from ..passing import in_runs, strided_matrix
 from .problem import FusedProblem, Role, check_flag
-from .steps import Steps, across, as_it_lies, in_runs, sweep_over
+from .steps import Steps, across, sweep_over
 
 SCORES = {
     "a": Role("operand", "mk"),
@@ -50,7 +51,7 @@ class Softmax(FusedProblem):
         stored, rows = {"out": out} if method == "rescale" else {}, self.sizes["m"] * self.batches
         pieces = steps.summarize(a, b, scores(*inputs), inputs, stored, Exponentials(), work=5)
         pivots, gains = steps.vector("pivots", rows), steps.vector("gains", rows)
-        lse = as_it_lies(self["lse"]) if self.options.return_lse else None
+        lse = strided_matrix(self["lse"]) if self.options.return_lse else None
         steps.launch(finish_softmax, pieces.block, pieces.passed, pivots, gains, lse, traffic=pieces.traffic)
         if stored:
             sweep, traffic = sweep_over(out)

@@ -11,7 +11,7 @@ from ...arch import SM90A, Arch
 from ...dtypes import DType, f32
 from ...kernels.sweep import Sweep, plain_sweep, unaligned_sweep
 from ...kernels.whole_rows import Block, block_for
-from ...lang import TensorType, ceil_div
+from ...lang import ceil_div
 from ...parts.epilogue.graph import Graph
 from ...parts.epilogue.summaries import Summary
 from ...runtime.overlap import Argument
@@ -21,7 +21,8 @@ from ..controls import GemmControls
 from ..conv_problem import ConvProblem
 from ..encodings import run_type
 from ..limits import check, check_conv
-from ..matrices import batches_of, matrix_type, transposed
+from ..matrices import batches_of, transposed
+from ..passing import contiguous
 from ..plans import LINE, Launches, Passed, Targets
 from ..problem import GemmProblem
 from ..schedule import passed_pieces
@@ -124,7 +125,7 @@ class Steps:
 
     def vector(self, label: str, length: int) -> Passed:
         """Scratch memory for f32s."""
-        return Passed(TensorType(f32, "i", "i"), self.scratch(label, f32, (length,)))
+        return contiguous(self.scratch(label, f32, (length,)))
 
     def launch(self, kernel: Callable[..., None], *arguments: Any, traffic: float, work: float = 0) -> None:
         """As `Launches.add`, after some product."""
@@ -174,14 +175,6 @@ def across(vector: Passed, like: Argument, axis: Literal["m", "n", ""]) -> Argum
     m, n = like.array.shape[:2]
     strides = {"m": (1, 0, m), "n": (0, 1, 0), "": (0, 0, 0)}[axis]
     return vector.source._replace(array=Array(0, f32, (m, n, batches_of(like.array)), strides))
-
-
-def as_it_lies(matrix: Argument) -> Passed:
-    return Passed(matrix_type(matrix.array, "rcl"), matrix)
-
-
-def in_runs(matrix: Argument) -> Passed:
-    return Passed(run_type(matrix.array, "rcl"), matrix)
 
 
 def sweep_over(matrix: Argument) -> tuple[Sweep, float]:

@@ -9,10 +9,11 @@ from ...dtypes import f32, i32, i64
 from ...kernels import whole_rows
 from ...lang import ceil_div
 from ...parts.epilogue.top import Top
+from ..passing import in_runs, strided_matrix
 from ..symbols import typical
 from .problem import FusedProblem, Role
 from .softmax import SCORES, scores
-from .steps import Steps, as_it_lies, in_runs
+from .steps import Steps
 
 MOST = 32
 """A thread keeps them all in registers."""
@@ -51,7 +52,7 @@ class TopK(FusedProblem):
 
     def solve(self, method: str, steps: Steps) -> None:
         a, b, inputs, k = self["a"], self["b"], self.given(alpha="alpha", bias="bias"), self.options.k
-        top, results = Top(1 << (k - 1).bit_length()), map(as_it_lies, self.written)
+        top, results = Top(1 << (k - 1).bit_length()), map(strided_matrix, self.written)
         sorting = 8 + 2 * top.count.bit_length() ** 2  # instructions, for each score
         if method == "select":
             pieces = steps.summarize(a, b, scores(*inputs), inputs, {}, top, sorting)
