@@ -12,12 +12,12 @@ from ..operators import selection
 from ..operators.controls import GemmControls
 from ..operators.fusions.arguments import is_a_number, labelled_results
 from ..operators.fusions.problem import FUSIONS, FusedProblem, Shape
-from ..runtime.frameworks import Device, Framework, common, wait
+from ..runtime.frameworks import Device, Framework, wait
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import warm
 from .calls import UNPLANNED, slot_values
-from .images import has_channels_last
+from .images import channels_last_order, has_channels_last
 
 Named = Mapping[str, Any]
 """Every argument of a call."""
@@ -50,15 +50,15 @@ def call(kind: type[FusedProblem], named: Named) -> Any:
 @cache
 def _getters(function: str) -> tuple[Any, Any, list[str]]:
     kind = FUSIONS[function]
-    read = (name for name, role in kind.ROLES.items() if role.use != "result")
     options = itemgetter(*(x.name for x in fields(kind.Options)), "out_dtype", "precision")
-    return itemgetter(*read), options, [name for name, role in kind.ROLES.items() if role.use == "number"]
+    numbers = [name for name, role in kind.ROLES.items() if role.use == "number"]
+    return itemgetter(*kind.read_names()), options, numbers
 
 
 def pose(kind: type[FusedProblem], named: Named) -> Posed:
     options = kind.options_in(named)
     results = labelled_results(kind, options, named["out"])
-    given = {name: (name, named[name]) for name, role in kind.ROLES.items() if role.use != "result"} | {**results}
+    given = {name: (name, named[name]) for name in kind.read_names()} | {**results}
     slots = {name: slot for slot, name in enumerate(given)}
     numbers = {name: slots[name] for name, (_, x) in given.items() if is_a_number(kind, name, x)}
     held = {
@@ -66,12 +66,9 @@ def pose(kind: type[FusedProblem], named: Named) -> Posed:
         for name, (label, x) in given.items()
         if name not in numbers and (x is not None or kind.ROLES[name].use == "operand")
     }
-    framework, device = common(dict(held.values()))
-    for name, (label, x) in held.items():
-        framework.refuse_gradient(x, label)
-        if name in results:
-            framework.require_writable(x, label)
-    arrays = {name: Argument(label, slots[name], framework.describe(x, label)) for name, (label, x) in held.items()}
+    written = dict(entry for name, entry in held.items() if name in results)
+    framework, device, by_label = warm.described(dict(held.values()), written)
+    arrays = {name: by_label[label]._replace(slot=slots[name]) for name, (label, _) in held.items()}
     allocators, described = {}, {name: x.array for name, x in arrays.items()}
     for name, (shape, element) in new_results(kind, described, named).items():
         fresh, allocators[slots[name]] = framework.fresh(shape, element, result_order(kind, described))
@@ -104,7 +101,7 @@ def result_order(kind: type[FusedProblem], arrays: Mapping[str, Array]) -> tuple
     image, weight, *_ = arrays.values()
     if not (kind.CONVOLVES and any(has_channels_last(x.shape, x.strides, 2) for x in (image, weight))):
         return ()
-    return (0, 2, 3, 1) if len(image.shape) == 4 else (1, 2, 0)
+    return channels_last_order(len(image.shape), 2)
 
 
 def _plan(kind: type[FusedProblem], named: Named) -> Callable[[Any, list[Any], tuple[Any, ...]], Any]:

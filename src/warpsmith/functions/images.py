@@ -13,7 +13,7 @@ from ..operators.scaled import ScaledOperand
 from ..operators.tables import check_table_type
 from ..parts import Prologue
 from ..runtime.overlap import Argument
-from ..runtime.program import Array, row_major
+from ..runtime.program import Array
 from .described import Described
 from .recipes import Recipe
 
@@ -67,12 +67,10 @@ class Images(Described):
     def _fresh(
         self, kept: tuple[int, ...], returned: tuple[int, ...], element: DType, is_whole: bool
     ) -> tuple[tuple[int, ...], Callable[[Any], Any]]:
-        if is_whole and self._wants_channels_last():
-            channels = len(kept) - 1 - self.rank
-            order = (*range(channels), *range(channels + 1, len(kept)), channels)
-            if allocator := self.framework.permuted_allocator(kept, element, order):
-                return row_major(kept, order), allocator
-        return super()._fresh(kept, returned, element, is_whole)
+        if not (is_whole and self._wants_channels_last()):
+            return super()._fresh(kept, returned, element, is_whole)
+        array, allocator = self.framework.fresh(kept, element, channels_last_order(len(kept), self.rank))
+        return array.strides, allocator
 
     def _wants_channels_last(self) -> bool:
         """Unless the geometry says, they come last if they do in either operand, as in torch."""
@@ -81,6 +79,12 @@ class Images(Described):
             return pinned
         operands = (self.arguments[slot].array for slot in (0, 1))
         return any(has_channels_last(x.shape, x.strides, self.rank) for x in operands)
+
+
+def channels_last_order(axes: int, rank: int) -> tuple[int, ...]:
+    """Slowest first, for an image or a filter with so many `axes`, of which `rank` are spatial."""
+    channels = axes - 1 - rank
+    return *range(channels), *range(channels + 1, axes), channels
 
 
 def has_channels_last(shape: tuple[int, ...], strides: tuple[int, ...], rank: int) -> bool:

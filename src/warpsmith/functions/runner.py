@@ -23,6 +23,7 @@ from ..runtime.program import Array, row_major
 from ..runtime.scratch import Lent
 from ..runtime.simulator import Simulator
 from . import posing
+from .calls import UNPLANNED
 from .matmul import request
 from .placeholders import Placeholder, operand, packed
 
@@ -43,7 +44,7 @@ _H100 = Simulator(sms=cost.H100.sms)
 Size = tuple[int, int, int]
 
 
-class Layout(NamedTuple):
+class CallLayout(NamedTuple):
     """All about a call that decides its plan."""
 
     operands: str
@@ -139,7 +140,7 @@ class GemmRunner:
         except NeedsIntegration:  # JAX's arrays have a signature only once they are held
             a, a_scale, b, b_scale, c, c_scale, workspace = (f.hold(x) if (f := BY_TYPE[type(x)]) else x for x in given)
             return self.run(m, n, k, a, a_scale, b, b_scale, c, c_scale, workspace, stream, device)
-        except (KeyError, TypeError, RuntimeError, AttributeError):  # planning says what is wrong, where something is
+        except UNPLANNED:
             launch = self._plan(checked_size(self.elt_type.name, m, n, k), given, device)
             if len(self._calls) >= _MAX_CALLS:
                 self._calls.clear()
@@ -154,7 +155,7 @@ class GemmRunner:
         lengths = {name: _length(framework, name, x) for name, x in arrays.items()}
         addresses = present | {name: framework.address(x) for name, x in arrays.items()}
         offsets = tuple((name, x % 16) for name, x in addresses.items() if x % 16 and name != "workspace")
-        layout = Layout(operands, self.output_type, size, "c_scale" in present, offsets)
+        layout = CallLayout(operands, self.output_type, size, "c_scale" in present, offsets)
         spans = _spans(layout, device, lengths)
 
         (problem, *_), operator, names, scratch_bytes = self._choice(layout, device)
@@ -178,7 +179,9 @@ class GemmRunner:
 
     def _workspace_size(self, size: Size, device: Device) -> int:
         names = [name for name, (kind, _) in OPERANDS.items() if getattr(kind, "element", kind) is self.elt_type]
-        layouts = (Layout(name, self.output_type, size, has_c_scale) for name in names for has_c_scale in (False, True))
+        layouts = (
+            CallLayout(name, self.output_type, size, has_c_scale) for name in names for has_c_scale in (False, True)
+        )
         return _with_slack(max(self._choice(layout, device).scratch_bytes for layout in layouts))
 
     def _operands(self, present: Mapping[str, Any]) -> str:
@@ -210,7 +213,7 @@ def _has_gpu() -> bool:
         return False
 
 
-def _choose(layout: Layout, device: Device) -> _Choice:
+def _choose(layout: CallLayout, device: Device) -> _Choice:
     recipe, given = request(**layout.arguments(device))
     posed = posing.pose(recipe, given, (None,))
     problem, operator = posed.problem, selection.best(posed.problem, device)
@@ -262,7 +265,7 @@ def _length(framework: Framework, name: str, x: Any) -> int:
     return prod(shape) * element.itemsize // (2 if framework.packs(element) else 1)
 
 
-def _spans(layout: Layout, device: Device, lengths: Mapping[str, int]) -> dict[str, Argument]:
+def _spans(layout: CallLayout, device: Device, lengths: Mapping[str, int]) -> dict[str, Argument]:
     """The bytes of each array. Raises ValueError where its length or its address does not fit."""
     spans = {}
     for label, x in layout.arguments(device).items():
@@ -282,7 +285,7 @@ def _spans(layout: Layout, device: Device, lengths: Mapping[str, int]) -> dict[s
     return spans
 
 
-def _workspace(layout: Layout, scratch_bytes: int, room: int) -> Argument:
+def _workspace(layout: CallLayout, scratch_bytes: int, room: int) -> Argument:
     if room < (needed := _with_slack(scratch_bytes)):
         why = f", as `{layout.offsets[0][0]}` is not aligned to 16 bytes" if layout.offsets else ""
         raise ValueError(

@@ -27,7 +27,7 @@ class FusedArguments(RuntimeArguments):
         self.function, self.performance = getattr(function, "__name__", function), performance
         if not (isinstance(self.function, str) and (kind := FUSIONS.get(self.function))):
             raise ValueError(f"`function` must be one of {', '.join(FUSIONS)}, not {function!r}")
-        read = [name for name, role in kind.ROLES.items() if role.use != "result"]
+        read = kind.read_names()
         known = [*read, *(x.name for x in fields(kind.Options))]
         for name in (name for name in named if name not in known):
             advice = ". A precision goes in `performance=GemmControls(precision=...)`" * (name == "precision")

@@ -55,6 +55,15 @@ class Chain(FusedProblem):
             raise ValueError("`precision` is 'int4', and the hidden values are whole bytes; leave it out")
         return super().pose(arrays, numbers, options, controls)
 
+    def products(self) -> Any:
+        """The problems of the two, when they run apart."""
+
+        def posed() -> Any:
+            self.solve("apart", steps := Steps((), self.controls))
+            return tuple(x.problem for x in steps.products)
+
+        return self.remembered("products", posed)
+
     @property
     def traffic(self) -> float:
         """The bytes of `c`. In one kernel they can come while the first product runs."""
@@ -150,12 +159,8 @@ class ChainedMatmul(Chain):
         steps.traffic = self.traffic
 
     def on_chip(self, by_tma: bool, taps: int = 0) -> Products | str:
-        def products() -> Any:
-            self.solve("apart", steps := Steps((), self.controls))
-            return tuple(x.problem for x in steps.products)
-
-        found: Products = self.remembered("products", products)
-        return found
+        products: Products = self.products()
+        return products
 
 
 def _per_group(name: str, x: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -16,7 +16,6 @@ from ...parts import GroupedScheduler, PersistentScheduler, TilePerBlock
 from ...parts.precision import HALF, INT8
 from .. import cost, general, menu
 from ..arguments import RuntimeArguments
-from ..builtin import GemmDesignMetadata
 from ..builtin_operator import verdict
 from ..forms import Form
 from ..hopper import WgmmaGemm, by_tma, operator_of
@@ -205,8 +204,7 @@ def _by_wgmma(function: str, form: Form) -> list[OnChip]:
         )
         assert gemm
         config = for_wgmma(gemm.config, hidden, columns, form.a_dtype.itemsize)
-        shared = {x.name: getattr(gemm.design, x.name) for x in fields(GemmDesignMetadata)}
-        design = ChainDesignMetadata(**shared, function=function, config=config, gemm=gemm)
+        design = ChainDesignMetadata.around(gemm.design, function=function, config=config, gemm=gemm)
         traits = [*gemm.design.choice.traits(), *["paired"] * bool(first.blocks_per_sm)]
         operators.append(_named(WgmmaChain, "wgmma", "90a", design, traits))
     return operators

@@ -55,7 +55,7 @@ class ChainedConv(Chain):
 
     @classmethod
     def shapes(cls, read: Mapping[str, Array], options: Any) -> dict[str, Shape]:
-        operands = {name: read[name] for name, role in cls.ROLES.items() if role.use == "operand"}
+        operands = {name: read[name] for name in cls.operand_names()}
         cls._check_types(operands, read)
         image, first, second = ((name, x.shape) for name, x in operands.items())
         hidden, n = options.geometry.shapes(image, first).given_result("fprop"), first[1][0]

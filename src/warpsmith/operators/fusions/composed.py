@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from math import inf
 
 from ...arch import Arch
 from .. import cost
-from ..builtin import BuiltinGemm, GemmDesignMetadata
+from ..builtin import BuiltinGemm
 from ..builtin_conv import BuiltinConv
 from ..depthwise import DepthwiseConv
 from ..forms import Form
@@ -126,8 +126,7 @@ def _combinations(menu: list[Gemm], count: int, problem: FusedProblem | None, me
 def _composed(family: type[Composed], function: str, method: str, gemms: Gemms) -> FusedOperator:
     """Tuning files hold these names, so a name must go on meaning the same configurations."""
     first, names = gemms[0], [x.metadata.operator_name for x in gemms]
-    shared = {x.name: getattr(first.design, x.name) for x in fields(GemmDesignMetadata)}
-    design = ComposedDesignMetadata(**shared, function=function, method=method, gemms=gemms)
+    design = ComposedDesignMetadata.around(first.design, function=function, method=method, gemms=gemms)
     kernel = f"{names[0].split('.')[1].split('_')[0]}_{function}"
     name = f"warpsmith.{kernel}.{design.subject()}.{method}" + ".then".join(x[x.index(".tile") :] for x in names)
     return family(OperatorMetadata(name, family, gemms[-1].metadata.supported_targets, design.operands(), design))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from ...runtime.simulator import settings
 from ..arguments import RuntimeArguments
@@ -45,6 +45,11 @@ class FusedDesignMetadata(GemmDesignMetadata):
     """Its `form` is in any layout, and has the types of the operands and of the first result."""
 
     function: str
+
+    @classmethod
+    def around(cls, gemm: GemmDesignMetadata, /, **own: Any) -> Self:
+        """With all that the design of its first product has."""
+        return cls(**{x.name: getattr(gemm, x.name) for x in fields(GemmDesignMetadata)}, **own)
 
     def operands(self) -> FusedOperandsMetadata:
         gemm: Any = self.form.operands()

@@ -103,13 +103,22 @@ class FusedProblem(Remembering):
     # Posing
 
     @classmethod
+    def operand_names(cls) -> list[str]:
+        return [name for name, role in cls.ROLES.items() if role.use == "operand"]
+
+    @classmethod
+    def read_names(cls) -> list[str]:
+        """Of all but the results."""
+        return [name for name, role in cls.ROLES.items() if role.use != "result"]
+
+    @classmethod
     def options_in(cls, named: Mapping[str, Any]) -> Any:
         return cls.Options(**{x.name: named[x.name] for x in fields(cls.Options) if x.name in named})
 
     @classmethod
     def shapes(cls, read: Mapping[str, Array], options: Any) -> dict[str, Shape]:
         """What each array is or broadcasts to, results included. Raises for those that do not fit together."""
-        operands = {name: read[name] for name, role in cls.ROLES.items() if role.use == "operand"}
+        operands = {name: read[name] for name in cls.operand_names()}
         cls._check_types(operands, read)
         batch, sizes = cls._sizes({name: x.shape for name, x in operands.items()})
         sizes |= cls.further_sizes(sizes, options)
@@ -199,6 +208,10 @@ class FusedProblem(Remembering):
         return batches_of(next(iter(self.matrices.values())).array)
 
     @property
+    def operands(self) -> list[Argument]:
+        return [self[name] for name in self.operand_names()]
+
+    @property
     def written(self) -> list[Argument]:
         return [self[name] for name in self.returned(self.options)]
 
@@ -209,7 +222,7 @@ class FusedProblem(Remembering):
     @property
     def form(self) -> Form:
         """Raises ValueError if the operands have no such precision."""
-        operands = {x.label: x.array.dtype for name, x in self.matrices.items() if self.ROLES[name].use == "operand"}
+        operands = {x.label: x.array.dtype for x in self.operands}
         return Form.of_kinds(operands, self.written[0], None, self.controls.precision)
 
     @property
@@ -227,9 +240,8 @@ class FusedProblem(Remembering):
         return replace(self, matrices={name: x._replace(array=arrays[x.slot]) for name, x in self.matrices.items()})
 
     def __str__(self) -> str:
-        return (
-            f"{self.FUNCTION} of {' x '.join(map(str, [self.batches] * (self.batches > 1) + [*self.sizes.values()]))}"
-        )
+        sizes = [self.batches] * (self.batches > 1) + [*self.sizes.values()]
+        return f"{self.FUNCTION} of {' x '.join(map(str, sizes))}"
 
 
 def check_flag(name: str, value: object) -> None:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...operators.conv_problem import ConvProblem
+from ...operators.fusions import ChainedConv
 from ...operators.fusions.problem import FusedProblem
-from ...operators.fusions.steps import Steps
 from .. import tables
 from ..conv_reference import convolved
 from ..judging import closeness, rounding, sample, together, typical_size
@@ -64,8 +63,8 @@ class FusedReference:
         names = (name for name in problem.matrices if problem.ROLES[name].use not in ("table", "result"))
         given: dict[str, Any] = self.numbers | {x: self._seen(self.inputs, x, piece).astype(np.float64) for x in names}
         ways: dict[str, Any] = {}
-        if problem.CONVOLVES:
-            ways = {"weight0": partial(convolved, first_convolution(problem)), "weight1": _pointwise}
+        if isinstance(problem, ChainedConv):
+            ways = {"weight0": partial(convolved, problem.products()[0]), "weight1": _pointwise}
         precision = problem.form.precision
         return reference(problem, given, lambda a, b: product(a, given[b], precision, ways.get(b, np.matmul)))
 
@@ -75,13 +74,6 @@ class FusedReference:
         if not problem.CONVOLVES:
             whole = whole[:, :, *np.unravel_index(batch, whole.shape[2:], order="F")]
         return whole[rows] if problem.ROLES[name].axes[0] == ("b" if problem.CONVOLVES else "m") else whole
-
-
-def first_convolution(problem: FusedProblem) -> ConvProblem:
-    problem.solve(problem.METHODS[0], steps := Steps((), problem.controls))
-    first = steps.products[0].problem
-    assert isinstance(first, ConvProblem)
-    return first
 
 
 def _pointwise(images: NDArray[Any], weights: NDArray[Any]) -> NDArray[Any]:

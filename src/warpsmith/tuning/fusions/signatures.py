@@ -3,26 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...operators.fusions import ChainedConv
 from ...operators.fusions.problem import FusedProblem
 from ...runtime.overlap import Argument
 from .. import conv_signatures
 from ..signatures import OFFSETS, table
 from ..workload import Described, Signature, Use
-from .judge import first_convolution
 
 _LARGEST = 2.0**127
 
 
 def signature(problem: FusedProblem, is_batched: bool) -> Signature:
     ranges = {slot: (0.0, _LARGEST) for name, slot in problem.numbers.items() if problem.ROLES[name].use == "number"}
-    found = _of_convolutions(problem) if problem.CONVOLVES else _of_products(problem, is_batched)
+    found = _of_convolutions(problem) if isinstance(problem, ChainedConv) else _of_products(problem, is_batched)
     return found._replace(numbers=problem.numbers, ranges=ranges)
 
 
 def _of_products(problem: FusedProblem, is_batched: bool) -> Signature:
     """A size that only results have, such as a top k's, is fixed, and no row may be shorter."""
     roles, known, batch = problem.ROLES, problem.sizes, "groups" if "offsets" in problem.matrices else "batch"
-    varying = {axis for role in roles.values() if role.use == "operand" for axis in role.axes}
+    varying = {axis for name in problem.operand_names() for axis in roles[name].axes}
     sizes = {axis: known[axis] for axis in "mnkp" if axis in varying}
     sizes |= {batch: problem.batches} if is_batched or batch == "groups" else {}
     fixed = {axis: size for axis, size in known.items() if axis not in varying}
@@ -49,9 +49,9 @@ def _of_products(problem: FusedProblem, is_batched: bool) -> Signature:
     )
 
 
-def _of_convolutions(problem: FusedProblem) -> Signature:
+def _of_convolutions(problem: ChainedConv) -> Signature:
     """The first one has all the sizes."""
-    first = conv_signatures.signature(first_convolution(problem), is_transposed=False)
+    first = conv_signatures.signature(problem.products()[0], is_transposed=False)
 
     def described(name: str, x: Argument) -> Described:
         use, order, is_weight = _use(problem, name), conv_signatures.packed_order(x.array), name == "weight1"

@@ -83,7 +83,7 @@ class Fusion(NamedCall):
 
     @property
     def _weights(self) -> list[Argument]:
-        return [x for name, x in self.problem.matrices.items() if self.problem.ROLES[name].use == "operand"][1:]
+        return self.problem.operands[1:]
 
     @property
     def _products(self) -> int:
@@ -92,7 +92,7 @@ class Fusion(NamedCall):
 
 
 def _posed(kind: type[FusedProblem], /, **named: Any) -> Fusion:
-    given = {name: named[name] for name, role in kind.ROLES.items() if role.use != "result"}
+    given = {name: named[name] for name in kind.read_names()}
     given |= {name: x for name, (_, x) in labelled_results(kind, kind.options_in(named), named["out"]).items()}
     held = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
     for name in (name for name, x in given.items() if x is not None and type(held[name]) is Placeholder):

@@ -83,7 +83,7 @@ class Fusion(Shape):
             shape = (*batch * ("b" in axes), *(sizes[axis] for axis in axes if axis != "b"))
             return packed(element, shape, device, major)
 
-        first, *weights = ((name, role.axes) for name, role in kind.ROLES.items() if role.use == "operand")
+        first, *weights = ((name, kind.ROLES[name].axes) for name in kind.operand_names())
         given = {first[0]: array(element, "b" * (not self._is_grouped) + first[1], self.layout[0])}
         given |= {name: array(element, f"b{axes}", self.layout[1]) for name, axes in weights}
         for name, axes in self._inputs().items():

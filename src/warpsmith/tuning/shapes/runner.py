@@ -61,5 +61,5 @@ class Runner(Shape):
             raise ValueError(f"a {self.operation} takes no epilogue")
         if (output := dtypes.dtype(self.out_dtype)) not in runner.OUTPUTS:
             raise ValueError(f"`out_dtype` must be {' or '.join(x.name for x in runner.OUTPUTS)}, not {output.name}")
-        layout = runner.Layout(self.dtype, output, runner.checked_size(self.dtype, self.m, self.n, self.k), True)
+        layout = runner.CallLayout(self.dtype, output, runner.checked_size(self.dtype, self.m, self.n, self.k), True)
         return requests.workload(matmul, **layout.arguments(device))
