@@ -7,7 +7,7 @@ from .. import ir
 from ..dtypes import DType, dtype, i64
 from ..emit.code import Names
 from ..operators.symbols import Symbol, node
-from ..tuning.workload import Signature, Use
+from ..tuning.signatures import Signature, Use
 from .expressions import inline
 
 

@@ -10,7 +10,8 @@ from ..operators.geometry import DIRECTIONS
 from ..operators.plans import Launches
 from ..operators.symbols import Cautious, Symbol, node, require_equal, where
 from ..runtime.program import Array, Program
-from ..tuning.workload import Described, Workload, name_of
+from ..tuning.signatures import Described
+from ..tuning.workload import Workload, name_of
 from .expressions import Expressions, braced, call, inline, string
 from .interfaces import ArrayField, Interface
 from .launchers import ExportedKernel, exported

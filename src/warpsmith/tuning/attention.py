@@ -18,9 +18,10 @@ from ..runtime.program import Array
 from . import tables
 from .attention_reference import AttentionReference, even_offsets, scores_seen
 from .attention_signatures import axes_of, signature
-from .named import NamedCall
+from .named_call import NamedCall
 from .sdpa import sdpa
-from .workload import Peer, Requests, Signature, Verdict, View
+from .signatures import Signature
+from .workload import Peer, Requests, Verdict, View
 
 
 class Attention(NamedCall):
@@ -94,9 +95,8 @@ def _posed(q: Any, k: Any, v: Any, **named: Any) -> Attention:
     given, options, _ = request(q, k, v, tuple(named.pop(name) for name in OPTIONAL), **named)
     arrays = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
     problem = pose(arrays, options).problem
-    if table := problem.tables.get(
-        "page_table"
-    ):  # a cache may fill the card, and the bench needs only one batch's pages
+    # A cache may fill the card, and the bench needs only one batch's pages.
+    if table := problem.tables.get("page_table"):
         pages = min(problem.k.array.shape[3], max(prod(table.array.shape), 1))
         arrays |= {x: _first(arrays[x], pages) for x in "kv"}
     return Attention(arrays, options)

@@ -6,7 +6,7 @@ from typing import Any
 from ..lang import ceil_div
 from ..operators.attention_problem import LARGEST_SCALE, LONGEST, MOST_DROPOUT, RESULTS, SCALES, AttentionProblem
 from ..runtime.overlap import Argument
-from .workload import Described, Signature, Use
+from .signatures import Described, Signature, Use
 
 _LEAST_SCALE = 2.0**-126
 _NOTES = {

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..dtypes import f32
 from ..functions.conv import CONVOLUTIONS, Request
 from ..functions.described import first_array
 from ..functions.indexed import Indexed
@@ -19,30 +18,32 @@ from ..functions.placeholders import placeholders
 from ..functions.recipes import with_geometry
 from ..operators.conv_problem import ConvProblem
 from ..operators.geometry import Geometry
-from ..runtime.frameworks import BY_TYPE
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import tables
 from .conv_reference import ConvReference, terms
 from .conv_signatures import signature
 from .cudnn import cudnn
-from .posed import PosedCall
+from .recipe_call import RecipeCall
 from .resizing import axis_of, resized
-from .workload import Peer, Requests, Signature, Verdict, View
+from .signatures import Signature
+from .workload import Peer, Requests, Verdict, View, makes_only_row_major
 
 
-class Convolution(PosedCall):
+class Convolution(RecipeCall):
     problem: ConvProblem
 
     @property
     def read(self) -> Sequence[Argument]:
         problem = self.problem
-        scales = (x.parts["global_scale"] for x in problem.out_encodings.values() if x.format.global_scale)
-        return [problem.a, problem.b, *problem.factors, *scales, *problem.inputs.values(), *problem.indices.values()]
-
-    @property
-    def written(self) -> Sequence[Argument]:
-        return [*self.problem.outputs.values(), *(x.parts["scale"] for x in self.problem.out_encodings.values())]
+        return [
+            problem.a,
+            problem.b,
+            *problem.factors,
+            *self._global_scales,
+            *problem.inputs.values(),
+            *problem.indices.values(),
+        ]
 
     @property
     def flops(self) -> int:
@@ -96,8 +97,6 @@ class Convolution(PosedCall):
 
     def _drawn(self, argument: Argument, count: int) -> NDArray[Any]:
         """Sums of about 1 keep an activation in its interesting range, and f16 from overflowing."""
-        if argument.label.endswith(".global_scale"):
-            return np.random.default_rng(argument.slot).uniform(0.5, 1, count).astype(argument.array.dtype.numpy)
         k = max(terms(self.problem), 1)
         return self._random(argument, count, k, k**-0.5 if argument.slot == self.problem.b.slot else 1.0)
 
@@ -127,10 +126,9 @@ class Convolution(PosedCall):
 
 def _posed(request: Callable[..., Request], /, **named: Any) -> Convolution:
     recipe, given, options = request(**named)
-    arguments, framework = placeholders(recipe.labels, given), BY_TYPE[type(first_array(given[0]))]
-    if recipe.geometry and framework and not framework.permuted_allocator((1, 1), f32, (1, 0)):
+    if recipe.geometry and makes_only_row_major(first_array(given[0])):
         recipe = with_geometry(recipe, recipe.geometry._replace(channels_last=False))  # as the call's result will be
-    return Convolution(recipe, arguments, options)
+    return Convolution(recipe, placeholders(recipe.labels, given), options)
 
 
 REQUESTS: Requests = {function: partial(_posed, request) for function, request in CONVOLUTIONS.items()}

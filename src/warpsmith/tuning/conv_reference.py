@@ -14,7 +14,7 @@ from ..operators.conv_problem import ConvProblem
 from ..parts.epilogue.functions import FUNCTIONS
 from ..runtime.overlap import Argument
 from . import quantized
-from .judging import Judge, product_error, rounding, sample
+from .judging import Judge, batch_first, product_error, rounding, sample
 from .workload import View
 
 
@@ -39,13 +39,12 @@ class ConvReference(Judge):
         out, encoding = self.outputs[name], self.problem.out_encodings.get(name)
         if not encoding:
             return out.array.dtype, self._seen(outputs, out)
-        # Only what its format does not account for is an error.
         given = encoding.parts.get("global_scale")
-        overall = _matrices(self.inputs_view(given)).astype(np.float64) if given else np.ones((1, 1, 1))
-        stored = quantized.values(encoding, out, lambda x: _matrices(outputs(x))) * overall
+        overall = batch_first(self.inputs_view(given)).astype(np.float64) if given else np.ones((1, 1, 1))
+        stored = quantized.values(encoding, out, lambda x: batch_first(outputs(x))) * overall
         exact, actual = np.moveaxis(self.expected[name], 1, -1), self._pixels(out, stored)
-        allowed = quantized.rounding(encoding.format, exact, self._pixels(out, np.broadcast_to(overall, stored.shape)))
-        return f32, np.moveaxis(actual - np.clip(actual - exact, -allowed, allowed), -1, 1)
+        factors = self._pixels(out, np.broadcast_to(overall, stored.shape))
+        return f32, np.moveaxis(quantized.excused(encoding.format, actual, exact, factors), -1, 1)
 
     def _pixels(self, out: Argument, matrices: NDArray[Any]) -> NDArray[Any]:
         """From a quantised output's matrices to the images that are judged, with their channels last."""
@@ -68,11 +67,6 @@ def terms(problem: ConvProblem) -> int:
     """The most in one element's sum."""
     taps = prod(x.size for x in problem.windows)
     return problem.size[2] * (taps if problem.direction == "dgrad" else 1)
-
-
-def _matrices(x: NDArray[Any]) -> NDArray[Any]:
-    """From (rows, columns, the batch's modes fastest first) to (batch, rows, columns)."""
-    return x.T.reshape(-1, *x.shape[1::-1]).mT
 
 
 def _transformed(problem: ConvProblem, stored: NDArray[Any], inputs: View) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from ..operators.conv_problem import ConvProblem
 from ..operators.geometry import Window
 from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
-from .workload import Described, Signature, Use
+from .signatures import Described, Signature, Use, epilogue_arrays
 
 _LARGEST = 2**30
 """Of a padded extent."""
@@ -15,8 +15,6 @@ _LARGEST = 2**30
 
 def signature(problem: ConvProblem, is_transposed: bool) -> Signature:
     """Axes have CUTLASS's letters. A transposed convolution's are those of its own input and result."""
-    if problem.out_encodings:
-        raise ValueError("`out_dtype` is a format, and a result with scales is not exported; name an element type")
     shapes, windows, rank = problem.shapes, problem.windows, len(problem.windows)
     given, other = ("n", "c", *"dhw"[-rank:]), ("n", "k", *"zpq"[-rank:])
     x, y, (first, second) = (other, given, "ck") if is_transposed else (given, other, "kc")
@@ -54,11 +52,7 @@ def signature(problem: ConvProblem, is_transposed: bool) -> Signature:
     a, b, result = {"fprop": (x, w, y), "dgrad": (y, w, x), "wgrad": (x, y, w)}[problem.direction]
     arrays = [described(problem.a, "operand", a), described(problem.b, "operand", b)]
     arrays += (described(factor, "operand", a[1:2]) for factor in problem.factors)
-    arrays += (
-        described(each, "input", result) for each in {each.slot: each for each in problem.inputs.values()}.values()
-    )
-    for name, _, reduction in problem.graph.outputs:
-        arrays.append(described(problem.outputs[name], "reduction" if reduction else "output", result))
+    arrays += (described(each, use, result) for each, use in epilogue_arrays(problem))
     return Signature(
         {name: example[name] for name in given if name != "c"},
         ("n",) * (problem.direction != "wgrad"),

@@ -1,4 +1,4 @@
-"""cuBLAS as a product's peer, through torch. It is timed for comparison, and never does a caller's work."""
+"""cuBLAS as a product's peer, through torch."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,6 +9,7 @@ from ..operators.matrices import is_shared
 from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
 from . import tables
+from .peers import peer_name, torch_settings
 from .workload import Peer, View
 
 
@@ -17,12 +18,12 @@ def cublas(problem: GemmProblem) -> Peer:
 
     Groups are a call each, with offsets that the host has read and rows that have been gathered beforehand.
     """
-    caveats = ["group by group"] * bool(problem.groups) + ["no gather"] * bool(problem.indices)
+    caveats = {"group by group": problem.groups, "no gather": problem.indices}
     if problem.out_encodings or not Form.of(problem, None).has_layouts:
-        return Peer(", ".join(["cuBLAS, in bf16", *caveats]), partial(_bind_unquantized, problem), is_complete=False)
+        return Peer(peer_name("cuBLAS, in bf16", caveats), partial(_bind_unquantized, problem), is_complete=False)
     is_plain = len(problem.graph.nodes) == 1
-    words = ["cuBLAS", *["in int8"] * (problem.controls.precision == "int4"), *["no epilogue"] * (not is_plain)]
-    return Peer(", ".join(words + caveats), partial(_bind, problem), is_plain)
+    omitted = {"in int8": problem.controls.precision == "int4", "no epilogue": not is_plain}
+    return Peer(peer_name("cuBLAS", {**omitted, **caveats}), partial(_bind, problem), is_plain)
 
 
 def _bind_unquantized(problem: GemmProblem, torch: Any, view: View) -> Callable[[], object]:
@@ -59,13 +60,9 @@ def _bind(problem: GemmProblem, torch: Any, view: View) -> Callable[[], object]:
         multiply = partial(multiply, out_dtype=out.dtype)
 
     def call() -> None:
-        settings = torch.backends.cuda.matmul
-        before, settings.allow_tf32 = settings.allow_tf32, problem.controls.precision == "tf32"
-        try:
+        with torch_settings(torch, problem.controls.precision):
             for left, right, result in products:
                 multiply(left, right, out=result)
-        finally:
-            settings.allow_tf32 = before
 
     return call
 

@@ -1,4 +1,4 @@
-"""cuDNN as a convolution's peer, through torch. It is timed for comparison, and never does a caller's work."""
+"""cuDNN as a convolution's peer, through torch."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 from ..operators.conv_problem import ConvProblem
 from ..runtime.overlap import Argument
 from .conv_signatures import with_every_stride
+from .peers import peer_name, torch_settings
 from .workload import Peer, View
 
 
@@ -19,9 +20,8 @@ def cudnn(problem: ConvProblem) -> Peer:
         "no epilogue": len(problem.graph.nodes) > 1 or not stored or problem.outputs.keys() != {stored.label},
         "no gather": problem.indices,
     }
-    caveats = [word for word, is_so in omitted.items() if is_so]
-    name = ", ".join(["cuDNN", *caveats, *["padded beforehand"] * _is_uneven(problem)])
-    return Peer(name, partial(_bind, problem), not caveats, partial(_store, problem))
+    name = peer_name("cuDNN", {**omitted, "padded beforehand": _is_uneven(problem)})
+    return Peer(name, partial(_bind, problem), not any(omitted.values()), partial(_store, problem))
 
 
 def _bind(problem: ConvProblem, torch: Any, view: View) -> Callable[[], object]:
@@ -56,13 +56,8 @@ def _bind(problem: ConvProblem, torch: Any, view: View) -> Callable[[], object]:
         convolve = partial(torch.ops.aten.convolution_backward, b, a, weight, None, *others, [False, True, False])
 
     def call() -> Any:
-        settings = torch.backends.cudnn
-        before = settings.benchmark, settings.allow_tf32
-        settings.benchmark, settings.allow_tf32 = True, problem.controls.precision == "tf32"
-        try:
+        with torch_settings(torch, problem.controls.precision):
             return convolve()[1] if problem.direction == "wgrad" else convolve()
-        finally:
-            settings.benchmark, settings.allow_tf32 = before
 
     return call
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,29 +14,31 @@ from ..functions.placeholders import arrays_in, placeholders
 from ..functions.requests import PRODUCTS, requested
 from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
-from ..runtime.program import Array
 from . import quantized, tables
 from .cublas import cublas
-from .posed import PosedCall
-from .reference import Reference
+from .gemm_reference import GemmReference
+from .gemm_signatures import signature
+from .recipe_call import RecipeCall
 from .resizing import axis_of, resized, shape_of
-from .signatures import signature
-from .workload import Peer, Requests, Signature, Verdict, View
+from .signatures import Signature
+from .workload import Peer, Requests, Verdict, View
 
 
-class Gemm(PosedCall):
+class Gemm(RecipeCall):
     problem: GemmProblem
 
     @property
     def read(self) -> Sequence[Argument]:
         problem = self.problem
         parts = [x for encoding in problem.encodings.values() for x in encoding.parts.values()]
-        parts += (x.parts["global_scale"] for x in problem.out_encodings.values() if x.format.global_scale)
-        return [problem.a, *problem.weights.values(), *parts, *problem.inputs.values(), *problem.tables]
-
-    @property
-    def written(self) -> Sequence[Argument]:
-        return [*self.problem.outputs.values(), *(x.parts["scale"] for x in self.problem.out_encodings.values())]
+        return [
+            problem.a,
+            *problem.weights.values(),
+            *parts,
+            *self._global_scales,
+            *problem.inputs.values(),
+            *problem.tables,
+        ]
 
     @property
     def flops(self) -> int:
@@ -47,9 +49,6 @@ class Gemm(PosedCall):
 
     def signature(self) -> Signature:
         return signature(self.problem, is_batched=len(shape_of(self.arguments[0])) > 2)
-
-    def with_arrays(self, arrays: Mapping[int, Array]) -> GemmProblem:
-        return self.problem.with_arrays(arrays)
 
     def resized(self, m: int) -> Iterator[Gemm]:
         """New arrays, and the first rows of the example's. They differ where a stride steps over the rows."""
@@ -64,7 +63,7 @@ class Gemm(PosedCall):
         return tables.draw(self.problem)
 
     def judge(self, inputs: View) -> Callable[[View], Verdict]:
-        return Reference(self.problem, inputs, self.given).judge
+        return GemmReference(self.problem, inputs, self.given).judge
 
     def peer(self) -> Peer:
         return cublas(self.problem)
@@ -76,8 +75,6 @@ class Gemm(PosedCall):
         # Products of about 1 keep an activation in its interesting range, and f16 from overflowing.
         owner = argument.label.partition(".")[0]
         size = 1 / np.sqrt(max(k, 1)) if any(owner == weight.label for weight in problem.weights.values()) else 1.0
-        if argument.label.endswith(".global_scale"):
-            return np.random.default_rng(argument.slot).uniform(0.5, 1, count).astype(element.numpy)
         if owner in problem.encodings:
             return quantized.draw(problem.encodings[owner], argument, count, k, size)
         return self._random(argument, count, k, size)

@@ -146,6 +146,11 @@ def sample(count: int, elements: int, also: Sequence[int] = ()) -> slice | NDArr
     return np.unique(np.clip([*drawn, 0, count - 1, *also], 0, count - 1))
 
 
+def batch_first(x: NDArray[Any]) -> NDArray[Any]:
+    """From (rows, columns, the batch's modes fastest first) to (batch, rows, columns)."""
+    return x.T.reshape(-1, *x.shape[1::-1]).mT
+
+
 def rounding(element: DType) -> float:
     import ml_dtypes  # its finfo knows NumPy's types too
 

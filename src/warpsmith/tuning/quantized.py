@@ -62,7 +62,13 @@ def values(encoding: Encoding, operand: Argument, seen: Callable[[Argument], NDA
     return result[..., np.argsort(parts["order"][0, 0])] if "order" in parts else result
 
 
-def rounding(form: Format, exact: NDArray[Any], global_scale: Any) -> NDArray[Any]:
+def excused(form: Format, actual: NDArray[Any], exact: NDArray[Any], global_scale: Any) -> NDArray[Any]:
+    """`actual`, with only the error that its format does not account for."""
+    allowed = _rounding(form, exact, global_scale)
+    return np.asarray(actual - np.clip(actual - exact, -allowed, allowed))
+
+
+def _rounding(form: Format, exact: NDArray[Any], global_scale: Any) -> NDArray[Any]:
     """How far a result may move as it is quantised in blocks along its rows. An MX scale may clip by as much."""
     starts = np.arange(0, exact.shape[-1], form.block[1])
     amax = np.maximum.reduceat(np.abs(exact), starts, -1).repeat(form.block[1], -1)[..., : exact.shape[-1]]

@@ -1,4 +1,4 @@
-"""torch's `scaled_dot_product_attention` as a peer. It is timed for comparison, and never does a caller's work."""
+"""torch's `scaled_dot_product_attention` as a peer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 
 from ..operators.attention_problem import AttentionProblem
 from .attention_reference import keys_seen
+from .peers import peer_name
 from .workload import Peer, View
 
 
@@ -19,7 +20,7 @@ def sdpa(problem: AttentionProblem, scale: float) -> Peer:
         "no dropout": problem.seed,
         "no lse": problem.lse,
     }
-    name = ", ".join(["torch SDPA", *(word for word, is_so in caveats.items() if is_so)])
+    name = peer_name("torch SDPA", caveats)
     return Peer(name, partial(_bind, problem, scale), not problem.lse, partial(_store, problem))
 
 

@@ -1,98 +1,68 @@
-"""A product's arrays in terms of its sizes, which is how exported functions take them."""
+"""A call's arrays in terms of its sizes, which is how exported functions take them."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Literal, NamedTuple
 
-from ..formats import WHOLE, Format
-from ..lang import ceil_div
+from ..operators.conv_problem import ConvProblem
 from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
-from .workload import Described, Signature, Use
 
 OFFSETS = "contiguous; where each group's rows end, with no leading zero"
-_INDEX = "contiguous; which row of `a` each row takes. One out of range reads zeros"
+
+Use = Literal["operand", "table", "input", "output", "reduction"]
+"""A table holds offsets or an index. An input is the epilogue's, and an output may take its place."""
 
 
-def signature(problem: GemmProblem, is_batched: bool) -> Signature:
-    """The one index that it may have is of A's rows."""
-    if problem.out_encodings:
-        raise ValueError("`out_dtype` is a format, and a result with scales is not exported; name an element type")
-    arrays = list(_operand(problem, problem.a))
-    arrays += (described for x in problem.weights.values() for described in _operand(problem, x))
-    sizes = dict(zip(("m", "n", "k", "batch")[: 3 + is_batched], problem.size, strict=False))
-    if problem.groups and problem.groups.offsets:
-        sizes["groups"] = problem.size[3]
-        arrays.append(table(problem.groups.offsets, "groups", OFFSETS))
-    if index := problem.indices.get(problem.a.label):
-        sizes["rows"] = index.extent
-        arrays.append(table(index.table, "m", _INDEX))
-    arrays += (_of_epilogue(problem, x, "input") for x in {x.slot: x for x in problem.inputs.values()}.values())
-    for name, _, reduction in problem.graph.outputs:
-        arrays.append(_of_epilogue(problem, problem.outputs[name], "reduction" if reduction else "output"))
-    per_byte = max((x.format.per_byte for x in problem.encodings.values()), default=1)
-    multiples = {"k": per_byte} if per_byte > 1 else {}
-    return Signature(sizes, ("m", "n"), arrays, problem.scalars, multiples, ("rows",) * bool(index))
+class Described(NamedTuple):
+    argument: Argument
+    use: Use
+    modes: tuple[str, ...]
+    """The size that each mode of its array runs along. A mode with no name has a stride that never changes."""
+    axes: tuple[str, ...]
+    """Those with names, in the order that callers write them."""
+    shape: Callable[[Mapping[str, Any]], tuple[Any, ...]]
+    """From the signature's `extents`, which may be symbols."""
+    note: str = ""
+    """How it is quantised, if it is, or what a table holds."""
+    order: tuple[int, ...] = ()
+    """Its modes, slowest first, if a plan may rely on their following one another in memory."""
+    is_strided: bool = False
+    """Whether kernels take it with any strides, so that a plan need not rely on one that happens to be 1."""
 
 
-def _names(problem: GemmProblem, x: Argument) -> tuple[str, str]:
-    """Of the sizes that its rows and its batch run along, if it has M and a batch."""
-    return "rows" if x.label in problem.indices else "m", "groups" if problem.groups else "batch"
+class Signature(NamedTuple):
+    """A problem in terms of its sizes."""
+
+    sizes: dict[str, int]
+    may_be_zero: tuple[str, ...]
+    """The sizes that leave nothing to do if they are."""
+    arrays: list[Described]
+    numbers: Mapping[str, int]
+    """Their slots."""
+    multiples: Mapping[str, int]
+    """What some sizes must be multiples of."""
+    bounds: tuple[str, ...]
+    """The sizes that only bound an index. They have no say in which operator wins, nor in a call with nothing to do."""
+    limits: Mapping[str, range] = MappingProxyType({})
+    """Of the sizes that cannot be just anything from 1 to below 2^31."""
+    extents: Callable[[Mapping[str, Any]], Mapping[str, Any]] = dict
+    """The sizes, with any that are fixed or follow from them."""
+    ranges: Mapping[int, tuple[float, float]] = MappingProxyType({})
+    """By slot, the least and the greatest value of each number that cannot be just anything."""
+    constants: Mapping[int, int] = MappingProxyType({})
+    """By slot, the numbers that are part of the function."""
 
 
 def table(x: Argument, size: str, note: str) -> Described:
     return Described(x, "table", ("",), (), lambda sizes: (sizes[size],), note)
 
 
-def _of_epilogue(problem: GemmProblem, x: Argument, use: Use) -> Described:
-    rows, batch = _names(problem, x)
-    return _described(x, use, (rows, "n", batch), (batch, rows, "n"))
-
-
-def _operand(problem: GemmProblem, x: Argument) -> Iterator[Described]:
-    rows, batch = _names(problem, x)
-    outer, axes = (rows, (batch, rows, "k")) if x is problem.a else ("n", (batch, "k", "n"))
-    modes = outer, "k", batch
-    if x.label not in problem.encodings:
-        yield _described(x, "operand", modes, axes)
-        return
-    form, parts = problem.encodings[x.label]
-
-    def in_bytes(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
-        return sizes[outer], sizes["k"] // form.per_byte, sizes.get(batch, 1)
-
-    yield Described(x, "operand", modes, axes, in_bytes, str(form))
-    for name, part in parts.items():
-        if name == "scale" and form.swizzled:
-            yield _swizzled(part, form, outer, batch)
-        else:
-            block = (WHOLE, 1) if name == "group_index" else form.block
-            yield _described(part, "operand", modes, (batch, outer, "k"), block, _note(name, form))
-
-
-def _note(part: str, form: Format) -> str:
-    if part == "zeros" and form.zeros:
-        return "element * scale + zero" if form.zeros.is_float else "(element - zero) * scale"
-    return ""
-
-
-def _described(
-    x: Argument,
-    use: Use,
-    modes: tuple[str, ...],
-    axes: tuple[str, ...],
-    block: tuple[int, int] = (1, 1),
-    note: str = "",
-) -> Described:
-    def shape(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
-        extents = (1 if n == WHOLE else ceil_div(sizes[mode], n) for mode, n in zip(modes, block, strict=False))
-        return *extents, sizes.get(modes[2], 1)
-
-    return Described(x, use, modes, axes, shape, note)
-
-
-def _swizzled(x: Argument, form: Format, outer: str, batch: str) -> Described:
-    def shape(sizes: Mapping[str, Any]) -> tuple[Any, ...]:
-        tiles = ceil_div(sizes[outer], 128 * form.block[0]) * ceil_div(sizes["k"], 4 * form.block[1])
-        return 1, tiles * 512, sizes.get(batch, 1)
-
-    return Described(x, "operand", ("", "", batch), (batch,), shape, "contiguous, in whole tiles of 128 x 4")
+def epilogue_arrays(problem: GemmProblem | ConvProblem) -> Iterator[tuple[Argument, Use]]:
+    """Its inputs, each once, and then its outputs."""
+    if problem.out_encodings:
+        raise ValueError("`out_dtype` is a format, and a result with scales is not exported; name an element type")
+    for x in {x.slot: x for x in problem.inputs.values()}.values():
+        yield x, "input"
+    for name, _, reduction in problem.graph.outputs:
+        yield problem.outputs[name], "reduction" if reduction else "output"

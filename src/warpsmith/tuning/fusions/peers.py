@@ -1,4 +1,4 @@
-"""Each fusion in eager torch, as its peer. That is timed for comparison, and never does a caller's work."""
+"""Each fusion in eager torch, as its peer."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, singledispatch
@@ -8,6 +8,7 @@ from ...operators.fusions import ChainedConv, ChainedMatmul, Norm, OperandSum, S
 from ...operators.fusions.problem import FusedProblem
 from .. import tables
 from ..conv_signatures import with_every_stride
+from ..peers import peer_name, torch_settings
 from ..workload import Peer, View
 
 Given = Mapping[str, Any]
@@ -17,9 +18,11 @@ Given = Mapping[str, Any]
 def eager(problem: FusedProblem, given: Sequence[Any]) -> Peer:
     """Every step gives the operands' type. Groups are a call each, with offsets that the host has read."""
     element = problem.read[0].array.dtype
-    caveats = [f"in {element.name}"] * (problem["out"].array.dtype is not element)
-    caveats += ["group by group"] * ("offsets" in problem.matrices)
-    return Peer(", ".join(["eager torch", *caveats]), partial(_bind, problem, given), True, partial(_store, problem))
+    caveats = {
+        f"in {element.name}": problem["out"].array.dtype is not element,
+        "group by group": "offsets" in problem.matrices,
+    }
+    return Peer(peer_name("eager torch", caveats), partial(_bind, problem, given), True, partial(_store, problem))
 
 
 def _bind(problem: FusedProblem, given: Sequence[Any], torch: Any, view: View) -> Callable[[], object]:
@@ -27,16 +30,10 @@ def _bind(problem: FusedProblem, given: Sequence[Any], torch: Any, view: View) -
         raise TypeError("torch has no such chain of integers on a GPU")
     numbers = dict.fromkeys(problem.ROLES) | {name: given[slot] for name, slot in problem.numbers.items()}
     parts = [numbers | part for part in _parts(problem, view, is_read=True)]
-    libraries = torch.backends.cuda.matmul, torch.backends.cudnn
 
     def call() -> list[tuple[Any, ...]]:
-        before = [x.allow_tf32 for x in libraries], libraries[1].benchmark
-        libraries[0].allow_tf32 = libraries[1].allow_tf32 = problem.controls.precision == "tf32"
-        libraries[1].benchmark = True
-        try:
+        with torch_settings(torch, problem.controls.precision):
             return [_steps(problem, torch, x) for x in parts]
-        finally:
-            (libraries[0].allow_tf32, libraries[1].allow_tf32), libraries[1].benchmark = before
 
     return call
 

@@ -1,4 +1,4 @@
-"""A fusion's arrays in terms of its sizes, which is how exported functions take them."""
+"""A fusion's arrays in terms of its sizes."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,8 +7,7 @@ from ...operators.fusions import ChainedConv
 from ...operators.fusions.problem import FusedProblem
 from ...runtime.overlap import Argument
 from .. import conv_signatures
-from ..signatures import OFFSETS, table
-from ..workload import Described, Signature, Use
+from ..signatures import OFFSETS, Described, Signature, Use, table
 
 _LARGEST = 2.0**127
 

@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dtypes import f32
 from ...functions import fused
 from ...functions.fusions import FUSED
-from ...functions.placeholders import Placeholder, placeholders
+from ...functions.placeholders import Placeholder, packed, placeholders
 from ...operators.fusions.arguments import labelled_results
 from ...operators.fusions.problem import FusedProblem
 from ...runtime.frameworks import BY_TYPE
 from ...runtime.overlap import Argument
-from ...runtime.program import Array, row_major
 from .. import tables
-from ..named import NamedCall
-from ..workload import Peer, Requests, Signature, Verdict, View
+from ..named_call import NamedCall
+from ..signatures import Signature
+from ..workload import Peer, Requests, Verdict, View, makes_only_row_major
 from .judge import FusedReference
 from .peers import eager
 from .signatures import signature
@@ -46,9 +45,6 @@ class Fusion(NamedCall):
 
     def signature(self) -> Signature:
         return signature(self.problem, is_batched=len(next(iter(self.arrays.values())).array.shape) > 2)
-
-    def with_arrays(self, arrays: Mapping[int, Array]) -> FusedProblem:
-        return self.problem.with_arrays(arrays)
 
     def tables(self) -> Iterator[tuple[Argument, NDArray[Any]]]:
         if offsets := self.problem.matrices.get("offsets"):
@@ -102,13 +98,11 @@ def _posed(kind: type[FusedProblem], /, **named: Any) -> Fusion:
             )
     arrays = {name: x for name, x in held.items() if isinstance(x, Placeholder)}
     others = {name: x for name, x in named.items() if name not in arrays}
-    call, framework = Fusion(arrays, (kind, others)), BY_TYPE[type(next(iter(given.values())))]
-    if kind.CONVOLVES and "out" not in arrays and framework and not framework.permuted_allocator((1, 1), f32, (1, 0)):
-        _, element, shape, _ = call.written[0].array  # it will be row-major, as that is all the framework makes
+    call = Fusion(arrays, (kind, others))
+    if kind.CONVOLVES and "out" not in arrays and makes_only_row_major(named["input"]):
+        _, element, shape, _ = call.written[0].array
         shape = shape[-len(arrays["input"].array.shape) :]
-        return Fusion(
-            arrays | {"out": Placeholder(Array(0, element, shape, row_major(shape)), call.device)}, call.options
-        )
+        return Fusion(arrays | {"out": packed(element, shape, call.device)}, call.options)
     return call
 
 

@@ -14,11 +14,11 @@ from ..operators.problem import GemmProblem
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import quantized, tables
-from .judging import Judge, product_error, sample
+from .judging import Judge, batch_first, product_error, sample
 from .workload import View
 
 
-class Reference(Judge):
+class GemmReference(Judge):
     """Arrays here are (batch, rows, columns), after any gather. Groups that share their result are one batch."""
 
     def __init__(self, problem: GemmProblem, inputs: View, given: Sequence[Any]) -> None:
@@ -42,10 +42,9 @@ class Reference(Judge):
     def _actual(self, name: str, outputs: View) -> tuple[DType, NDArray[Any]]:
         output = self.problem.outputs[name]
         element, actual = output.array.dtype, self._seen(outputs, output)
-        if encoding := self.problem.out_encodings.get(name):  # only what its format does not account for is an error
+        if encoding := self.problem.out_encodings.get(name):
             exact, stored = self.expected[name], self._operand(outputs, output, self.rows, encoding) * self.global_scale
-            allowed = quantized.rounding(encoding.format, exact, self.global_scale)
-            element, actual = f32, stored - np.clip(stored - exact, -allowed, allowed)
+            element, actual = f32, quantized.excused(encoding.format, stored, exact, self.global_scale)
         return element, actual
 
     def _reduced_axes(self, output: Argument) -> tuple[int, ...]:
@@ -97,10 +96,10 @@ class Reference(Judge):
 
 
 def _by_batch(x: NDArray[Any], matrix: Array) -> NDArray[Any]:
-    """From (rows, columns, the batch's modes fastest first) to (batch, rows, columns). A shared matrix comes once."""
+    """A shared matrix comes once."""
     if not any(matrix.strides[2:]):
         return x[np.newaxis, :, :, *[0] * (x.ndim - 2)]
-    return x.T.reshape(-1, *x.shape[1::-1]).mT
+    return batch_first(x)
 
 
 def _of_group(x: NDArray[Any], group: int | None) -> NDArray[Any]:

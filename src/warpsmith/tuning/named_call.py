@@ -10,11 +10,11 @@ from ..functions.placeholders import Placeholder
 from ..operators.attention_problem import AttentionProblem
 from ..operators.fusions.problem import FusedProblem
 from ..runtime.overlap import Argument
-from .posed import Call
 from .resizing import resized
+from .workload import Workload
 
 
-class NamedCall(Call):
+class NamedCall(Workload):
     problem: AttentionProblem | FusedProblem
 
     def __init__(self, arrays: Mapping[str, Placeholder], options: Any) -> None:
