@@ -160,7 +160,7 @@ def test_a_shape_file_may_mix_operations(tmp_path):
     [
         ("--kv-heads 3", "--kv-heads is 3, and must divide the 4 heads"),
         ("--page 12", "--page is 12, and must be a multiple of 8"),
-        ("--dtype f32", "--dtype is f32, and must be bf16 or f16 or e4m3"),
+        ("--dtype f32", "--dtype is f32, and must be bf16, f16 or e4m3"),
         ("--kv-dtype f16", "--kv-dtype is f16, and must be bf16 or e4m3"),
         ("--window -1", "--window must be the keys that a query sees"),
         ("--packed --bias", "--bias cannot go with --packed"),

@@ -155,7 +155,7 @@ def test_a_table_of_products_keeps_its_own_columns(tmp_path):
     ("options", "said"),
     [
         ("matmul_topk_softmax 8x4x8 --top 5", "--top is 5, and must be no more than N"),
-        ("matmul_softmax 8x8x8 --dtype i8", "--dtype is i8, and for a matmul_softmax it must be bf16 or f16 or f32"),
+        ("matmul_softmax 8x8x8 --dtype i8", "--dtype is i8, and for a matmul_softmax it must be bf16, f16 or f32"),
         ("matmul_softmax 8x8x8 --norm rms", "a matmul_softmax has no --norm"),
         ("matmul_norm_matmul 8x8x8", "must be MxNxKxP"),
         ("matmul_and_sum 8x8x8 --sum-of c", "--sum-of must be a or b"),

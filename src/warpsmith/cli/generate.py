@@ -130,9 +130,9 @@ def _blaming(option: str) -> Iterator[None]:
 
 def _epilogue(text: str | None, declarations: list[str]) -> EpilogueText | None:
     if text is None:
-        return (
-            options.fail("--operand: describes an operand of --epilogue, and there is none") if declarations else None
-        )
+        if declarations:
+            options.fail("--operand: describes an operand of --epilogue, and there is none")
+        return None
     with _blaming("--epilogue"):
         if re.fullmatch(r"[^\n]*\.(py|txt)", text):
             text = Path(text).read_text(encoding="utf-8-sig")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from ... import dtypes
+from ...errors import either
 from ...functions.attention import attention
 from ...functions.placeholders import Placeholder, packed
 from ...lang import ceil_div
@@ -70,9 +71,6 @@ class Attention(Shape):
         length = _MANY_QUERIES if ragged else 2
         return replace(self, name="", batch=2, queries=length, keys=length * (self.page or 1))
 
-    def in_blocks(self) -> Self:
-        return self
-
     def function(self) -> Self:
         """Each thing that has several spellings gets one of them."""
         usual = {"kv_heads": self.heads, "value_size": self.size, "kv_dtype": self.dtype, "out_dtype": self._usual_out}
@@ -107,11 +105,8 @@ class Attention(Shape):
             order = (0, 2, 1, 3) if self.layout == "bshd" and len(shape) == 4 else ()
             return Placeholder(Array(0, element, shape, row_major(shape, order)), device)
 
-        i32, f32, out = (
-            dtypes.i32,
-            dtypes.f32,
-            operand(dtypes.dtype(self.out_dtype or self._usual_out), *rows, value_size),
-        )
+        i32, f32 = dtypes.i32, dtypes.f32
+        out = operand(dtypes.dtype(self.out_dtype or self._usual_out), *rows, value_size)
         wanted: dict[str, tuple[Any, dtypes.DType, tuple[int, ...]]] = {
             "q_offsets": (self.packed, i32, (batch + 1,)),
             "kv_offsets": (self.packed and not self.page, i32, (batch + 1,)),
@@ -123,11 +118,8 @@ class Attention(Shape):
             **dict.fromkeys(("k_scale", "v_scale"), (kv_type is dtypes.e4m3, f32, (batch, kv_heads))),
         }
         given = {name: packed(element, shape, device) for name, (is_so, element, shape) in wanted.items() if is_so}
-        q, k, v = (
-            operand(q_type, *rows, self.size),
-            operand(kv_type, *keys, self.size),
-            operand(kv_type, *keys, value_size),
-        )
+        q = operand(q_type, *rows, self.size)
+        k, v = operand(kv_type, *keys, self.size), operand(kv_type, *keys, value_size)
         options = {"dropout": 0.1 * self.dropout, "return_lse": self.lse, "out": (out, None) if self.lse else out}
         return requests.workload(attention, q, k, v, **given, **self._mask(), **options)
 
@@ -150,7 +142,9 @@ class Attention(Shape):
             ("out_dtype", out_dtype, ("bf16", "f16") if self.dtype == "e4m3" else (self.dtype,)),
         ):
             if given not in allowed:
-                raise ValueError(f"`{name}` is {given}, and must be {' or '.join(dict.fromkeys(allowed))} here")
+                raise ValueError(
+                    f"`{name}` is {given}, and must be {either(map(dtypes.dtype, dict.fromkeys(allowed)))} here"
+                )
         if self.heads % (self.kv_heads or self.heads):
             raise ValueError(f"`kv_heads` is {self.kv_heads}, and must divide the {self.heads} heads")
         if (self.page or 0) % 8:

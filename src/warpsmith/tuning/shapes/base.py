@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from ...formats import Format
 from ...operators.offers import Kind
 from ...runtime.frameworks import Device
+from .. import columns
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
@@ -59,19 +60,13 @@ class Shape:
         """Each combination of types and layouts that there are kernels for. Formats are endless, and must be asked."""
         raise NotImplementedError
 
-    @property
-    def operand_kinds(self) -> tuple[Kind, Kind]:
-        raise NotImplementedError
-
     def example(self, ragged: bool = False) -> Self:
         """One like it with no size of 1. Every operator takes it, or else it is large and nothing in it is aligned."""
         raise NotImplementedError
 
     def in_blocks(self) -> Self:
-        """With a K of several blocks. A single block's scale goes to the epilogue, and makes another function."""
-        k: Any = getattr(self, "k", None)
-        longer: dict[str, Any] = {"k": 2 * self._block} if k <= self._block else {}
-        return replace(self, **longer)
+        """One like it whose function is that of its `example`."""
+        return self
 
     def function(self) -> Self:
         """An example that is the same for all the shapes that one exported function takes."""
@@ -87,17 +82,6 @@ class Shape:
     def most_sms(self) -> int | None:
         return getattr(self, "max_sms", None)
 
-    @property
-    def _block(self) -> int:
-        return max(kind.block[1] if isinstance(kind, Format) else 0 for kind in self.operand_kinds)
-
-    def _example_k(self, ragged: bool) -> int:
-        """An odd number of blocks, so that a plan relies on no alignment of scales beyond what 128 columns give."""
-        if not any(isinstance(kind, Format) for kind in self.operand_kinds):
-            return 2047 if ragged else 512
-        step, per_byte = lcm(128, self._block or 1), max(getattr(kind, "per_byte", 1) for kind in self.operand_kinds)
-        return 16 * step + per_byte if ragged else 5 * step
-
     @classmethod
     def sizes(cls) -> list[str]:
         return [field.name for field in fields(cls) if field.default is MISSING]
@@ -110,3 +94,39 @@ class Shape:
             if field.default not in (MISSING, value := getattr(self, field.name)):
                 words.append(field.name if value is True else f"{field.name}={value}")
         return " ".join(filter(None, words))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Shape):
+    """One whose operands may be quantised."""
+
+    m: int = column(columns.size)
+    n: int = column(columns.size)
+    k: int = column(columns.size)
+
+    @property
+    def operand_kinds(self) -> tuple[Kind, Kind]:
+        raise NotImplementedError
+
+    def in_blocks(self) -> Self:
+        """With a K of several blocks. A single block's scale goes to the epilogue, and makes another function."""
+        return replace(self, k=2 * self._block) if self.k <= self._block else self
+
+    @property
+    def _block(self) -> int:
+        return max(kind.block[1] if isinstance(kind, Format) else 0 for kind in self.operand_kinds)
+
+    def _example_k(self, ragged: bool) -> int:
+        """An odd number of blocks, so that a plan relies on no alignment of scales beyond what 128 columns give."""
+        if not any(isinstance(kind, Format) for kind in self.operand_kinds):
+            return example_size(ragged)
+        step, per_byte = lcm(128, self._block or 1), max(getattr(kind, "per_byte", 1) for kind in self.operand_kinds)
+        return 16 * step + per_byte if ragged else 5 * step
+
+
+def example_size(ragged: bool) -> int:
+    return 2047 if ragged else 512
+
+
+def applied(activation: str | None, value: str) -> str:
+    return f"{activation}({value})" if activation else value

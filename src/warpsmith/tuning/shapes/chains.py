@@ -16,8 +16,9 @@ from .. import columns, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
+from .base import applied
 from .convolutions import Conv2d
-from .fusions import ALPHA, Fusion, applied, problem_kind, spelled_name, type_beside
+from .fusions import ALPHA, Fusion, problem_kind, spelled_name, type_beside
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from ... import dtypes
 from ...functions import conv
+from ...functions.images import channels_last_order
 from ...functions.placeholders import Placeholder, packed
 from ...operators.geometry import Geometry
 from ...runtime.frameworks import Device
@@ -18,7 +19,7 @@ from .. import columns, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
-from .base import Shape
+from .base import Shape, applied
 
 _STEPS = {"stride": "stride", "pad": "padding", "dilation": "dilation"}
 """CUTLASS has an option for each axis, such as `pad_h`."""
@@ -113,9 +114,6 @@ class Conv3d(Shape):
         x, _, y = small._shapes()
         return replace(small, n=2 + 2**22 // prod((x if self.conv_kind == "dgrad" else y)[1:]), layout="strided")
 
-    def in_blocks(self) -> Self:
-        return self
-
     def function(self) -> Self:
         return replace(self.example(), layout="last")
 
@@ -131,13 +129,13 @@ class Conv3d(Shape):
 
     def formula(self) -> str:
         image = "input" + " * input_scale" * self.input_scale + " + input_bias" * self.input_bias
-        image = f"{self.input_activation}({image})" if self.input_activation else image
+        image = applied(self.input_activation, image)
         operands = {"dgrad": "(n, c, ...), weight, grad_output", "wgrad": f"{image}, (k, ...), grad_output"}
         steps = "".join(f", {name}={x!r}" for name, x in self._geometry().items())
         value = f"{self._function.__name__}({operands.get(self.conv_kind, f'{image}, weight')}{steps})"
         value += " + bias" * self.bias
         in_bytes = ", where a byte holds two channels" * (self.precision == "int4")
-        return (f"{self.activation}({value})" if self.activation else value) + in_bytes
+        return applied(self.activation, value) + in_bytes
 
     def workload(self, device: Device, epilogue: EpilogueText | None = None) -> Workload:
         self._check()
@@ -188,7 +186,7 @@ class Conv3d(Shape):
         return x, w, shapes.input if is_transposed else shapes.output
 
     def _array(self, element: dtypes.DType, shape: tuple[int, ...], device: Device) -> Placeholder:
-        order = () if self.layout == "first" else (0, *range(2, len(shape)), 1)
+        order = () if self.layout == "first" else channels_last_order(len(shape), self.rank)
         step = 3 if self.layout == "strided" else 1
         return Placeholder(Array(0, element, shape, tuple(step * x for x in row_major(shape, order))), device)
 

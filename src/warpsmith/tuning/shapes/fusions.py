@@ -7,6 +7,7 @@ from dataclasses import MISSING, dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
 from ... import dtypes
+from ...errors import either
 from ...formats import REAL_SCALES
 from ...functions import fusions
 from ...functions.placeholders import packed
@@ -17,7 +18,7 @@ from .. import columns, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
-from .base import Asked, Offers, Shape
+from .base import Asked, Offers, Shape, applied, example_size
 from .products import Matmul
 
 ALPHA = 0.5
@@ -62,12 +63,9 @@ class Fusion(Shape):
         return [x for x in Matmul.offers({}) if x["dtype"] in names and x["precision"] != "int4"]
 
     def example(self, ragged: bool = False) -> Self:
-        sizes: dict[str, Any] = dict.fromkeys(self.sizes(), 2047 if ragged else 512)
+        sizes: dict[str, Any] = dict.fromkeys(self.sizes(), example_size(ragged))
         sizes |= dict.fromkeys(self._batch_columns, 2)
         return replace(self, name="", **sizes)
-
-    def in_blocks(self) -> Self:
-        return self
 
     def function(self) -> Self:
         return replace(self.example(), layout="rcr")
@@ -212,8 +210,8 @@ def problem_kind(shape: Shape, epilogue: EpilogueText | None) -> type[FusedProbl
     kind, given = FUSIONS[shape.operation], getattr(shape, "dtype", None)
     if epilogue:
         raise ValueError(f"{shape.noun()} takes no epilogue")
-    if given not in (names := [x.name for x in kind.TYPES]):
-        raise ValueError(f"`dtype` is {given}, and for {shape.noun()} it must be {' or '.join(names)}")
+    if given not in [x.name for x in kind.TYPES]:
+        raise ValueError(f"`dtype` is {given}, and for {shape.noun()} it must be {either(kind.TYPES)}")
     return kind
 
 
@@ -229,7 +227,3 @@ def spelled_name(shape: Shape, *start: str, left_out: Collection[str]) -> str:
         if field.default not in (MISSING, value := getattr(shape, field.name)):
             words.append(field.name if value is True else marks.get(field.name, "") + value)
     return "_".join(words)
-
-
-def applied(activation: str | None, value: str) -> str:
-    return f"{activation}({value})" if activation else value

@@ -17,16 +17,13 @@ from .. import columns, kinds, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
-from .base import Asked, Offers, Shape
+from .base import Asked, Offers, Product, applied, example_size
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matmul(Shape):
+class Matmul(Product):
     operation, exported_as, takes_epilogue = "matmul", "gemm", True
     usual: ClassVar = {"dtype": ("bf16", "f16"), "precision": (None,), "layout": ("rcr",)}
-    m: int = column(columns.size)
-    n: int = column(columns.size)
-    k: int = column(columns.size)
     batch: int = column(columns.size, 1)
     dtype: str = column(kinds.spelling, "bf16")
     b_dtype: str | None = column(kinds.spelling, None)
@@ -67,7 +64,7 @@ class Matmul(Shape):
     def formula(self) -> str:
         value = "a @ b" + " + bias" * self.bias
         packed = ", where `k` counts bytes of two values" * (self.precision == "int4")
-        return (f"{self.activation}({value})" if self.activation else value) + packed
+        return applied(self.activation, value) + packed
 
     def workload(self, device: Device, epilogue: EpilogueText | None = None) -> Workload:
         self._check(epilogue)
@@ -93,7 +90,7 @@ class Matmul(Shape):
         return (self.batch,), (self.batch,), ()
 
     def _resized(self, ragged: bool) -> Self:
-        size, k = 2047 if ragged else 512, self._example_k(ragged) * (2 if self.precision == "int4" else 1)
+        size, k = example_size(ragged), self._example_k(ragged) * (2 if self.precision == "int4" else 1)
         return replace(self, name="", m=size, n=size, k=k)
 
     @property

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from ... import dtypes
+from ...errors import either
 from ...functions import runner
 from ...functions.matmul import matmul
 from ...operators.offers import Kind
@@ -14,7 +15,7 @@ from .. import columns, requests
 from ..columns import column
 from ..epilogue_text import EpilogueText
 from ..workload import Workload
-from .base import Asked, Offers, Shape
+from .base import Asked, Offers, Product, example_size
 
 
 def _runner_operands(text: str) -> str:
@@ -24,14 +25,11 @@ def _runner_operands(text: str) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runner(Shape):
+class Runner(Product):
     """A call of `GemmRunner.run` with a `c_scale`."""
 
     operation, exported_as, is_family = "gemm_runner", "runner", True
     usual: ClassVar = {"out_dtype": ("bf16",)}
-    m: int = column(columns.size)
-    n: int = column(columns.size)
-    k: int = column(columns.size)
     dtype: str = column(_runner_operands, "e2m1")
     out_dtype: str = column(columns.element, "bf16")
 
@@ -44,7 +42,7 @@ class Runner(Shape):
         return runner.OPERANDS[self.dtype]
 
     def example(self, ragged: bool = False) -> Self:
-        size = 2047 if ragged else 512
+        size = example_size(ragged)
         return replace(self, name="", m=size, n=size, k=self._example_k(ragged))
 
     def function(self) -> Self:
@@ -60,6 +58,6 @@ class Runner(Shape):
         if epilogue:
             raise ValueError(f"a {self.operation} takes no epilogue")
         if (output := dtypes.dtype(self.out_dtype)) not in runner.OUTPUTS:
-            raise ValueError(f"`out_dtype` must be {' or '.join(x.name for x in runner.OUTPUTS)}, not {output.name}")
+            raise ValueError(f"`out_dtype` must be {either(runner.OUTPUTS)}, not {output.name}")
         layout = runner.CallLayout(self.dtype, output, runner.checked_size(self.dtype, self.m, self.n, self.k), True)
         return requests.workload(matmul, **layout.arguments(device))
