@@ -87,10 +87,8 @@ def _plan(
 
     series = Series(framework, device, (x, experts, weights, gate, up, down, gate_bias, up_bias, down_bias, result))
     offsets, sources, places = (series.scratch(i32, n) for n in (count, tokens * choices, tokens * choices))
-    hidden, rows = (
-        series.scratch(hidden_kind, tokens * choices, inner),
-        series.scratch(element, tokens * choices, width),
-    )
+    hidden = series.scratch(hidden_kind, tokens * choices, inner)
+    rows = series.scratch(element, tokens * choices, width)
     gathered = None
     if _copying_pays(tokens * choices, count, inner) and type(x) is not ScaledOperand:
         # The rows of the second product are free until it runs.
