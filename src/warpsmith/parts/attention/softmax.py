@@ -1,7 +1,6 @@
 """A softmax over scores that come a step at a time."""
 
 from math import e, inf, log2
-from operator import add
 
 from ...dtypes import f32
 from ...lang import Value, Variable, count_lanes, math, maximum, registers, variable, when, where
@@ -35,7 +34,7 @@ class OnlineSoftmax:
         with when(self.is_large):
             scores -= spread(finite(self.pivots), scores)
         scores.set(math.exp2(scores * self.factor - spread(self.offsets, scores)))
-        self.totals += of_each_row(scores, add)
+        self.totals += of_each_row(scores, lambda a, b: a + b)
 
     def rescale(self, sums: Variable) -> None:
         with when(self.has_moved):
@@ -43,7 +42,7 @@ class OnlineSoftmax:
 
     def finish(self, sums: Value, gain: Value | float) -> tuple[Value, Value]:
         """The weighted means times `gain`, and each row's log-sum-exp. A row that saw nothing has zeros, and -inf."""
-        totals = across_lanes(self.totals.get(), add)
+        totals = across_lanes(self.totals.get(), lambda a, b: a + b)
         means = sums * spread(where(totals == 0.0, 0.0, gain * math.reciprocal(totals)), sums)
         return means, finite(self.pivots) * self.scale + math.log(totals)
 
