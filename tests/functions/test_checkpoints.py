@@ -181,3 +181,8 @@ INT4 = {"weight_packed": np.zeros((4, 8), np.int32), "weight_scale": scales(4, 2
 def test_bad_input(reader, tensors, message):
     with pytest.raises((TypeError, ValueError), match=message):
         getattr(checkpoints, reader)(**tensors)
+
+
+def test_sizes_may_be_numpy_integers():
+    weight = checkpoints.compressed_tensors(**INT4, weight_shape=list(np.array([4, 64])), group_size=np.int64(32))
+    assert weight.shape == (4, 64) and weight.mode == (1, 32)

@@ -10,6 +10,7 @@ from warpsmith.functions import posing
 from warpsmith.functions.matmul import request
 from warpsmith.operators import selection, tuned
 from warpsmith.runtime import nvrtc
+from warpsmith.sparse import BlockedEll
 from warpsmith.tuning import compiling, requests, store
 from warpsmith.tuning.workload import name_of
 
@@ -104,3 +105,16 @@ def test_bad_arguments(compiled, options, error, message):
     with pytest.raises(error, match=message):
         ws.warm_up(ws.matmul, empty(1, 1024), WEIGHT, **options)
     assert not compiled
+
+
+def test_a_sparse_operand_is_refused_as_such():
+    with pytest.raises(TypeError, match=r"`a` is sparse.* make the call once"):
+        ws.warm_up(ws.matmul, BlockedEll(empty(64, 32), np.zeros((2, 1), np.int32), 1024), WEIGHT)
+
+
+def test_lists_are_refused_where_the_call_would_refuse_them():
+    rows, offsets = empty(8, 2, 64), np.array([0, 8], np.int32)
+    with pytest.raises(TypeError, match=r"`q` must be a torch.* not list"):
+        ws.warm_up(ws.attention, list(rows), rows, rows, q_offsets=offsets, kv_offsets=offsets)
+    with pytest.raises(TypeError, match=r"`a` must be a torch.* not list"):
+        ws.warm_up(ws.matmul_softmax, [empty(8, 1024)], WEIGHT)

@@ -6,6 +6,7 @@ of activations are accepted, so that `reader(**tensors)` works, but are no part 
 
 from dataclasses import replace
 from math import prod
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -154,15 +155,15 @@ def _groups(layer: Layer, name: str, k: int, count: int, size: int | None) -> _G
     return _Groups(_block(k, count, size or ceil_div(k, count), "group_size"), group_index=layer.uploaded(table))
 
 
-def _block(extent: int, count: int, given: int | None, keyword: str) -> int:
+def _block(extent: int, count: int, given: Any, keyword: str) -> int:
     """The size of `count` blocks that cover `extent`. Unless it is given, it divides that or is a power of two."""
     if given is not None:
         size = extent if given == -1 else given
-        if not isinstance(size, int) or size < 1 or ceil_div(extent, size) != count:
+        if not isinstance(size, Integral) or size < 1 or ceil_div(extent, size) != count:
             raise ValueError(
                 f"the scales have {count} blocks along an axis of {extent}, and `{keyword}` says {given!r}"
             )
-        return size
+        return int(size)
     candidates = (extent // count, *(1 << power for power in range(extent.bit_length())))
     sizes = {size for size in candidates if size and ceil_div(extent, size) == count}
     if len(sizes) != 1:
@@ -185,9 +186,9 @@ def _packed_integers(layer: Layer, weight_shape: Any, group_size: int | None) ->
     """Values and zero points are signed, and are stored plus half their range."""
     (n, words), (_, count) = layer.matrix("weight_packed", i32), layer.matrix("weight_scale", *REAL_SCALES)
     shape = weight_shape.tolist() if hasattr(weight_shape, "tolist") else weight_shape
-    if not isinstance(shape, list | tuple) or len(shape) != 2 or shape[0] != n or not isinstance(k := shape[1], int):
+    if not isinstance(shape, list | tuple) or len(shape) != 2 or shape[0] != n or not isinstance(shape[1], Integral):
         raise ValueError(f"`weight_shape` must be ({n}, K), which says how many bits a value has, not {shape!r}")
-    bits = _bits("weight_packed", words, k)
+    bits = _bits("weight_packed", words, k := int(shape[1]))
     _require_even("weight_shape", k * bits // 4)
     layer.require("weight_scale", (n, count), "with a row for each of `weight_packed`'s")
     points, packing = None, Packing(8, 0, (0,), 1 << bits - 1)

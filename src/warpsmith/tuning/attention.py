@@ -11,14 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..functions.attention import attention, pose, request
-from ..functions.placeholders import Placeholder, placeholders
+from ..functions.placeholders import Placeholder
 from ..operators.attention_problem import OPTIONAL, SCALES, AttentionProblem
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import tables
 from .attention_reference import AttentionReference, even_offsets, scores_seen
 from .attention_signatures import axes_of, signature
-from .named_call import NamedCall
+from .named_call import NamedCall, with_placeholders
 from .sdpa import sdpa
 from .signatures import Signature
 from .workload import Peer, Requests, Verdict, View
@@ -93,7 +93,7 @@ def _posed(q: Any, k: Any, v: Any, **named: Any) -> Attention:
     if named["dropout"] and named["seed"] is None:  # with torch, the call would draw one
         named["seed"] = _seed_beside(q)
     given, options, _ = request(q, k, v, tuple(named.pop(name) for name in OPTIONAL), **named)
-    arrays = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
+    arrays = with_placeholders(given)
     problem = pose(arrays, options).problem
     # A cache may fill the card, and the bench needs only one batch's pages.
     if table := problem.tables.get("page_table"):

@@ -13,6 +13,7 @@ from ..functions.grouped import grouped_matmul
 from ..functions.placeholders import arrays_in, placeholders
 from ..functions.requests import PRODUCTS, requested
 from ..operators.problem import GemmProblem
+from ..operators.sparse.operand import SparseOperand
 from ..runtime.overlap import Argument
 from . import quantized, tables
 from .cublas import cublas
@@ -99,6 +100,10 @@ def _posed(product: Callable[..., Any], /, **named: Any) -> Gemm:
         raise TypeError(
             f"`{name}` is a list of problems, which is neither tuned nor warmed up; make the call once to compile it, "
             "or pass whole arrays and `offsets`"
+        )
+    if isinstance(named["a"], SparseOperand):
+        raise TypeError(
+            "`a` is sparse, and such a product is neither tuned nor warmed up; make the call once to compile it"
         )
     recipe, given, options = requested(product, named)
     return Gemm(recipe, placeholders(recipe.labels, given), options)

@@ -6,9 +6,10 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
-from ..functions.placeholders import Placeholder
+from ..functions.placeholders import Placeholder, placeholders
 from ..operators.attention_problem import AttentionProblem
 from ..operators.fusions.problem import FusedProblem
+from ..runtime.frameworks import common
 from ..runtime.overlap import Argument
 from .resizing import resized
 from .workload import Workload
@@ -51,3 +52,10 @@ class NamedCall(Workload):
     @abstractmethod
     def _growing(self) -> tuple[int, Mapping[str, tuple[int, ...]]]:
         """The size that `m` replaces, and the axes of each array that grow with it, as negative numbers."""
+
+
+def with_placeholders(given: Mapping[str, Any]) -> dict[str, Any]:
+    """In place of its arrays. A list is refused as the call would refuse it, as only a product takes one."""
+    for name in (name for name, x in given.items() if type(x) is list):
+        common({name: given[name]})
+    return dict(zip(given, placeholders(list(given), list(given.values())), strict=True))

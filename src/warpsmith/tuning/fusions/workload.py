@@ -12,13 +12,12 @@ from numpy.typing import NDArray
 
 from ...functions import fused
 from ...functions.fusions import FUSED
-from ...functions.placeholders import Placeholder, packed, placeholders
+from ...functions.placeholders import Placeholder, packed
 from ...operators.fusions.arguments import labelled_results
 from ...operators.fusions.problem import FusedProblem
-from ...runtime.frameworks import BY_TYPE
 from ...runtime.overlap import Argument
 from .. import tables
-from ..named_call import NamedCall
+from ..named_call import NamedCall, with_placeholders
 from ..signatures import Signature
 from ..workload import Peer, Requests, Verdict, View, makes_only_row_major
 from .judge import FusedReference
@@ -90,13 +89,7 @@ class Fusion(NamedCall):
 def _posed(kind: type[FusedProblem], /, **named: Any) -> Fusion:
     given = {name: named[name] for name in kind.read_names()}
     given |= {name: x for name, (_, x) in labelled_results(kind, kind.options_in(named), named["out"]).items()}
-    held = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
-    for name in (name for name, x in given.items() if x is not None and type(held[name]) is Placeholder):
-        if not BY_TYPE[type(given[name])]:
-            raise TypeError(
-                f"`{name}` must be a torch, CuPy, NumPy or other DLPack array, not {type(given[name]).__name__}"
-            )
-    arrays = {name: x for name, x in held.items() if isinstance(x, Placeholder)}
+    arrays = {name: x for name, x in with_placeholders(given).items() if isinstance(x, Placeholder)}
     others = {name: x for name, x in named.items() if name not in arrays}
     call = Fusion(arrays, (kind, others))
     if kind.CONVOLVES and "out" not in arrays and makes_only_row_major(named["input"]):
