@@ -120,7 +120,7 @@ def test_ragged_shapes_and_batches(device, name, shape):
 
 @pytest.mark.parametrize("name", ["fp8", "fp8_row", "fp8_1x128", "mxfp4", "nvfp4"])
 def test_several_runs_for_each_thread(device, name, monkeypatch):
-    monkeypatch.setattr(sweep, "_BUSY_THREADS", 1)
+    monkeypatch.setattr(sweep, "BUSY_THREADS", 1)
     x = varied(5, 1440) if name == "fp8_row" else varied(35, 528)
     check(device, x, name)
     if name == "nvfp4":
