@@ -11,16 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..functions.attention import attention, pose, request
-from ..functions.placeholders import Placeholder, placeholders
+from ..functions.placeholders import Placeholder
 from ..operators.attention_problem import OPTIONAL, SCALES, AttentionProblem
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import tables
 from .attention_reference import AttentionReference, even_offsets, scores_seen
 from .attention_signatures import axes_of, signature
-from .named import NamedCall
+from .named_call import NamedCall, with_placeholders
 from .sdpa import sdpa
-from .workload import Peer, Requests, Signature, Verdict, View
+from .signatures import Signature
+from .workload import Peer, Requests, Verdict, View
 
 
 class Attention(NamedCall):
@@ -92,11 +93,10 @@ def _posed(q: Any, k: Any, v: Any, **named: Any) -> Attention:
     if named["dropout"] and named["seed"] is None:  # with torch, the call would draw one
         named["seed"] = _seed_beside(q)
     given, options, _ = request(q, k, v, tuple(named.pop(name) for name in OPTIONAL), **named)
-    arrays = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
+    arrays = with_placeholders(given)
     problem = pose(arrays, options).problem
-    if table := problem.tables.get(
-        "page_table"
-    ):  # a cache may fill the card, and the bench needs only one batch's pages
+    # A cache may fill the card, and the bench needs only one batch's pages.
+    if table := problem.tables.get("page_table"):
         pages = min(problem.k.array.shape[3], max(prod(table.array.shape), 1))
         arrays |= {x: _first(arrays[x], pages) for x in "kv"}
     return Attention(arrays, options)

@@ -5,7 +5,8 @@ from functools import cache
 from typing import Any, ClassVar
 
 from ...dtypes import DType, f16, f32
-from ...kernels.normalize import absorb_norm, normalize
+from ...kernels.absorb_norm import absorb_norm
+from ...kernels.normalize import normalize
 from ...kernels.whole_rows import finish_norm
 from ...lang import ScalarType
 from ...parts.epilogue.graph import Graph
@@ -14,9 +15,10 @@ from ...parts.epilogue.summaries import Moments
 from ...parts.epilogue.terms import Trace
 from ...runtime.overlap import Argument
 from ..matrices import first_batch, is_shared, natural_mode, transposed
+from ..passing import in_runs
 from ..plans import Passed
 from .problem import FusedProblem, Role, check_flag
-from .steps import Steps, across, in_runs, sweep_over
+from .steps import Steps, across, sweep_over
 
 _AFFINE = "norm_weight", "norm_bias"
 

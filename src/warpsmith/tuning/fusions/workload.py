@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...dtypes import f32
 from ...functions import fused
 from ...functions.fusions import FUSED
-from ...functions.placeholders import Placeholder, placeholders
+from ...functions.placeholders import Placeholder, packed
 from ...operators.fusions.arguments import labelled_results
 from ...operators.fusions.problem import FusedProblem
-from ...runtime.frameworks import BY_TYPE
 from ...runtime.overlap import Argument
-from ...runtime.program import Array, row_major
 from .. import tables
-from ..named import NamedCall
-from ..workload import Peer, Requests, Signature, Verdict, View
+from ..named_call import NamedCall, with_placeholders
+from ..signatures import Signature
+from ..workload import Peer, Requests, Verdict, View, makes_only_row_major
 from .judge import FusedReference
 from .peers import eager
 from .signatures import signature
@@ -46,9 +44,6 @@ class Fusion(NamedCall):
 
     def signature(self) -> Signature:
         return signature(self.problem, is_batched=len(next(iter(self.arrays.values())).array.shape) > 2)
-
-    def with_arrays(self, arrays: Mapping[int, Array]) -> FusedProblem:
-        return self.problem.with_arrays(arrays)
 
     def tables(self) -> Iterator[tuple[Argument, NDArray[Any]]]:
         if offsets := self.problem.matrices.get("offsets"):
@@ -83,7 +78,7 @@ class Fusion(NamedCall):
 
     @property
     def _weights(self) -> list[Argument]:
-        return [x for name, x in self.problem.matrices.items() if self.problem.ROLES[name].use == "operand"][1:]
+        return self.problem.operands[1:]
 
     @property
     def _products(self) -> int:
@@ -92,23 +87,15 @@ class Fusion(NamedCall):
 
 
 def _posed(kind: type[FusedProblem], /, **named: Any) -> Fusion:
-    given = {name: named[name] for name, role in kind.ROLES.items() if role.use != "result"}
+    given = {name: named[name] for name in kind.read_names()}
     given |= {name: x for name, (_, x) in labelled_results(kind, kind.options_in(named), named["out"]).items()}
-    held = dict(zip(given, placeholders(list(given), list(given.values())), strict=True))
-    for name in (name for name, x in given.items() if x is not None and type(held[name]) is Placeholder):
-        if not BY_TYPE[type(given[name])]:
-            raise TypeError(
-                f"`{name}` must be a torch, CuPy, NumPy or other DLPack array, not {type(given[name]).__name__}"
-            )
-    arrays = {name: x for name, x in held.items() if isinstance(x, Placeholder)}
+    arrays = {name: x for name, x in with_placeholders(given).items() if isinstance(x, Placeholder)}
     others = {name: x for name, x in named.items() if name not in arrays}
-    call, framework = Fusion(arrays, (kind, others)), BY_TYPE[type(next(iter(given.values())))]
-    if kind.CONVOLVES and "out" not in arrays and framework and not framework.permuted_allocator((1, 1), f32, (1, 0)):
-        _, element, shape, _ = call.written[0].array  # it will be row-major, as that is all the framework makes
+    call = Fusion(arrays, (kind, others))
+    if kind.CONVOLVES and "out" not in arrays and makes_only_row_major(named["input"]):
+        _, element, shape, _ = call.written[0].array
         shape = shape[-len(arrays["input"].array.shape) :]
-        return Fusion(
-            arrays | {"out": Placeholder(Array(0, element, shape, row_major(shape)), call.device)}, call.options
-        )
+        return Fusion(arrays | {"out": packed(element, shape, call.device)}, call.options)
     return call
 
 
