@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 
-from tests.atoms import conv_probes, mma_probes  # noqa: F401 (they register their probes)
+from tests.atoms import conv_probes, mma_probes, sparse_probes  # noqa: F401 (they register their probes)
 from tests.atoms.probes import PROBES, output
 from tests.support import Gpu
 from warpsmith.runtime.cuda import gpu

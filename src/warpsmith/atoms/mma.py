@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8
+from ..dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8, u32
 from ..ir import Atom, Registers
 from .convert import as_tf32
-from .machine import ALL_LANES, SHARED, Array, Warp, atom, converged, lanes
+from .machine import ALL_LANES, SHARED, Array, Fault, Warp, atom, converged, lanes
 
 
 class Form(NamedTuple):
@@ -50,6 +50,8 @@ FORMS = (
     Form(16, 8, 4, f64, f64, f64, since=90),
     Form(16, 8, 8, f64, f64, f64, since=90),
 )
+SPARSE_FORMS = tuple(form for form in FORMS if form.m == 16 and form.k * form.a.width == 256 and form.a.width <= 16)
+"""Those that mma.sp has too. There, `k` counts the elements that A keeps, and B has twice as many."""
 
 
 @cache
@@ -61,6 +63,25 @@ def fragment_coordinates(rows: int, columns: int, run: int) -> tuple[Array, Arra
     index, within = np.divmod(np.arange(rows * columns // 32)[:, None], run)
     across, down = np.divmod(index, rows // 8)
     return 8 * down + ALL_LANES // 4, (4 * across + ALL_LANES % 4) * run + within
+
+
+def sparse_product(kept: Array, metadata: Any, b: Array) -> Array:
+    """a @ b.T, from what a warp's 16 rows of a 2:4 matrix have `kept`. Each meets only the elements that it picks.
+
+    Every four columns have a nibble with the two kept positions, and a lane's word has eight nibbles. For 32 columns
+    those are four of the lane's upper row and four of its lower, and the first two lanes of every four speak, as the
+    selector is 0. For 64 columns they are all of one row, which is the lower in odd lanes.
+    """
+    row, element = np.arange(16)[:, None], np.arange(kept.shape[1])
+    if kept.shape[1] == 16:
+        lane, place = element // 8, element % 8 + row // 8 * 8
+    else:
+        lane, place = row // 8 + element // 16 * 2, element % 16
+    positions = lanes(metadata).astype(np.int64)[row % 8 * 4 + lane] >> 2 * place & 3
+    # Beyond a matrix's edge, loads give zeros for both.
+    if ((positions[:, ::2] >= positions[:, 1::2]) & ((kept[:, ::2] != 0) | (kept[:, 1::2] != 0))).any():
+        raise Fault("a sparse MMA's metadata must name two positions in each group of four, the lower first")
+    return np.asarray(np.einsum("mk,nmk->mn", kept, b[:, element // 2 * 4 + positions]))
 
 
 def _vector(name: str, kind: Registers) -> str:
@@ -97,6 +118,32 @@ def mma_sync(form: Form) -> Atom:
         return d.astype(np.int64).astype(np.int32) if accumulator is i32 else d  # integers wrap
 
     return mma_sync
+
+
+@cache
+def mma_sp(form: Form) -> Atom:
+    """a @ b.T + c, for the m x k that a 2:4 matrix keeps and n x 2k of b."""
+    (m, n, k, a_type, b_type, accumulator, _), (a_kind, b_kind, c_kind) = form, form.fragments
+    types, run = ".".join(map(_ptx_type, (accumulator, a_type, b_type, accumulator))), 32 // a_type.width
+    in_a, in_b, in_c = (fragment_coordinates(*shape) for shape in ((m, k, run), (n, 2 * k, run), (m, n, 2)))
+
+    @atom(
+        f"mma.sp::ordered_metadata.sync.aligned.m{m}n{n}k{2 * k}.row.col.{types} $result, $a, $b, $c, $metadata, 0;",
+        name=f"mma_sp_{form._replace(k=2 * k).name}",
+        result=c_kind,
+        a=a_kind,
+        b=Registers(b_type, 2 * b_kind.length),
+        c=c_kind,
+        metadata=u32,
+    )
+    def mma_sp(warp: Warp, a: Array, b: Array, c: Array, metadata: Any) -> Array:
+        converged(warp)
+        left, right = np.empty((m, k)), np.empty((n, 2 * k))
+        left[in_a], right[in_b] = a, b
+        d = np.asarray(sparse_product(left, metadata, right)[in_c] + c)
+        return d.astype(np.int64).astype(np.int32) if accumulator is i32 else d
+
+    return mma_sp
 
 
 @cache

@@ -1,11 +1,12 @@
 """Hopper's warpgroup MMA: asynchronous, with B in shared memory, and A there or in registers."""
 
+from copy import copy
 from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, boolean, f32, i32, tf32
+from ..dtypes import DType, boolean, f32, i32, tf32, u32
 from ..ir import Atom, Immediate, InOut, Registers
 from .convert import as_tf32
 from .groups import GroupsByOwner
@@ -25,7 +26,7 @@ from .machine import (
     swizzled,
     uniform,
 )
-from .mma import fragment_coordinates
+from .mma import fragment_coordinates, sparse_product
 
 SWIZZLE_CODES = {128: 1, 64: 2, 32: 3, 16: 0}
 """Bits 62 and 63 of a descriptor, by the bytes that the swizzle spans. 16 means none."""
@@ -39,12 +40,14 @@ def encode(leading: int, stride: int, span: int) -> int:
 
 
 class Operand:
-    """`count` rows from `first` on, of the (M or N, K) matrix that a descriptor describes. K is 32 bytes."""
+    """`count` rows from `first` on, of the (M or N, K) matrix that a descriptor describes. K is `chunks` x 16 bytes."""
 
-    def __init__(self, warp: Warp, descriptor: int, first: int, count: int, mn_major: bool, hold: Hold) -> None:
+    def __init__(
+        self, warp: Warp, descriptor: int, first: int, count: int, mn_major: bool, hold: Hold, chunks: int = 2
+    ) -> None:
         if descriptor >> 49 & 7:
             raise Fault("the simulator does not model a descriptor's base offset; align the tile to its swizzle")
-        addresses = _chunk_addresses(descriptor, warp.block.rank, first, count, mn_major)
+        addresses = _chunk_addresses(descriptor, warp.block.rank, first, count, mn_major, chunks)
         self.cells = warp.reading("shared", addresses, 16, ALL_LANES, hold)
         self.mn_major = mn_major
 
@@ -67,20 +70,20 @@ class Fragment:
 
 
 @lru_cache(4096)
-def _chunk_addresses(descriptor: int, rank: int, first: int, count: int, mn_major: bool) -> Array:
+def _chunk_addresses(descriptor: int, rank: int, first: int, count: int, mn_major: bool, chunks: int) -> Array:
     start, leading, stride = (((descriptor >> shift) & 0x3FFF) << 4 for shift in (0, 16, 32))
     span = _SPANS[descriptor >> 62]
-    offsets = _chunk_offsets(leading, stride, span, first, count, mn_major)
+    offsets = _chunk_offsets(leading, stride, span, first, count, mn_major, chunks)
     return swizzled(start + offsets, span) | rank << CLUSTER_RANK_SHIFT
 
 
 @cache
-def _chunk_offsets(leading: int, stride: int, span: int, first: int, count: int, mn_major: bool) -> Array:
-    """Byte offsets of 16-byte chunks: by (row, half of K), or if MN-major by (k, eight rows)."""
+def _chunk_offsets(leading: int, stride: int, span: int, first: int, count: int, mn_major: bool, chunks: int) -> Array:
+    """Byte offsets of 16-byte chunks: by (row, chunk of K), or if MN-major by (k, eight rows)."""
     if not mn_major:
-        row, half = np.arange(first, first + count)[:, None], np.arange(2)
-        return row % 8 * span + row // 8 * stride + half * (leading if span == 16 else 16)
-    k, chunk = np.arange(16)[:, None], np.arange(first // 8, (first + count) // 8)
+        row, chunk = np.arange(first, first + count)[:, None], np.arange(chunks)
+        return row % 8 * span + row // 8 * stride + chunk * (leading if span == 16 else 16)
+    k, chunk = np.arange(8 * chunks)[:, None], np.arange(first // 8, (first + count) // 8)
     if span == 16:
         leading, stride = stride, leading
     return k % 8 * span + k // 8 * stride + chunk % (span // 16) * 16 + chunk // (span // 16) * leading
@@ -107,23 +110,30 @@ def accumulator_type(operand: DType) -> DType:
 
 
 @cache
-def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_major: bool) -> Atom:
+def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_major: bool, sparse: bool = False) -> Atom:
     """d = a @ b.T + (d if keep else 0), for 64 rows of a and n of b, of 32 bytes each. Each of the four warps owns 16
-    rows. Only 16-bit operands can be MN-major. With None for its major, `a` is a fragment, as mma.sync has them."""
+    rows. Only 16-bit operands can be MN-major. With None for its major, `a` is a fragment, as mma.sync has them.
+
+    If it is `sparse`, `a` is what a 2:4 matrix keeps, b's rows have 64 bytes, and each warp's metadata is mma.sp's.
+    """
     total, k, in_registers = accumulator_type(a_type), 256 // a_type.width, a_mn_major is None
     types = ".".join(f"s{dtype.width}" if dtype.kind == "signed" else dtype.name for dtype in (total, a_type, b_type))
     majors = "".join(f", {major:d}" for major in (a_mn_major, b_mn_major) if major is not None and a_type.width == 16)
-    names = a_type.name if a_type is b_type else f"{a_type.name}_{b_type.name}"
+    names, shape = a_type.name if a_type is b_type else f"{a_type.name}_{b_type.name}", f"m64n{n}k{k << sparse}"
+    pattern: dict[str, Any] = {"metadata": u32} if sparse else {}
+    operands = f"$d, $a, $b, {'$metadata, 0, ' * sparse}$keep"
 
     @atom(
-        f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types} $d, $a, $b, $keep{', 1, 1' * total.is_float}{majors};",
-        name=f"wgmma_m64n{n}k{k}_{names}_{'r' if a_mn_major is None else 'km'[a_mn_major]}{'kn'[b_mn_major]}",
+        f"wgmma.mma_async{'.sp' * sparse}.sync.aligned.{shape}.{types} {operands}{', 1, 1' * total.is_float}{majors};",
+        name=f"wgmma_{'sp_' * sparse}{shape}_{names}_{'r' if a_mn_major is None else 'km'[a_mn_major]}"
+        + "kn"[b_mn_major],
         d=InOut(total, n // 2),
         a=Registers(a_type, k // 2) if in_registers else DESCRIPTOR,
         b=DESCRIPTOR,
         keep=boolean,
+        **pattern,
     )
-    def mma(warp: Warp, d: Array, a: Any, b: Any, keep: Any) -> None:
+    def mma(warp: Warp, d: Array, a: Any, b: Any, keep: Any, metadata: Any = None) -> None:
         converged(warp)
         hold = Hold("a wgmma", _group(warp, warp.block.unit(Queues)[warp.index].commits + 1), _ADVICE)
         warp.lend_registers(hold)
@@ -131,12 +141,13 @@ def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_majo
             left: Operand | Fragment = Fragment(a)
         else:
             left = Operand(warp, uniform(a, "A's descriptor"), warp.index % 4 * 16, 16, a_mn_major, hold)
-        right = Operand(warp, uniform(b, "B's descriptor"), 0, n, b_mn_major, hold)
-        accumulate = uniform(keep, "the flag that keeps the accumulator")
+        right = Operand(warp, uniform(b, "B's descriptor"), 0, n, b_mn_major, hold, chunks=2 << sparse)
+        accumulate, metadata = uniform(keep, "the flag that keeps the accumulator"), copy(metadata)
 
         def multiply() -> None:
             # Hardware truncates as it sums, so its last bit or two may differ from this correctly rounded sum.
-            product = (left.matrix(a_type) @ right.matrix(b_type).T).ravel()[_accumulator_places(n)]
+            x, y = left.matrix(a_type), right.matrix(b_type)
+            product = (sparse_product(x, metadata, y) if sparse else x @ y.T).ravel()[_accumulator_places(n)]
             d[...] = (product.astype(np.int32) if total is i32 else product) + (d if accumulate else 0)
 
         warp.block.unit(Queues)[warp.index].open.append(multiply)

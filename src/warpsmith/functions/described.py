@@ -144,7 +144,10 @@ class Described:
                 "transpose the result"
             )
         (first, values), *others = x.arrays().items()
-        own = Argument(f"{label}.{first}", slot, self.framework.describe(values, f"{label}.{first}"))
+        if x.scaled:
+            own, others = self._argument(label, slot, x.scaled), others[len(x.scaled.arrays()) - 1 :]
+        else:
+            own = Argument(f"{label}.{first}", slot, self.framework.describe(values, f"{label}.{first}"))
         self.sparse = {first: own} | {name: self._table(f"{label}.{name}", part) for name, part in others}
         return x.stand_in(label, self.sparse)
 

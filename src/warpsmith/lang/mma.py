@@ -1,5 +1,6 @@
 """Warp MMAs. Their operands are fragments in registers, dealt out to the lanes as `fragments` says."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from ..atoms import mma
@@ -10,25 +11,44 @@ from .tensor import Tensor
 from .tracer import current, error
 from .values import Value, call
 
-__all__ = ["Form", "forms", "ldmatrix", "sync"]
+__all__ = ["Form", "forms", "ldmatrix", "sparse", "sync"]
 
 _FORMS = {form.fragments: form for form in mma.FORMS}
+_SPARSE_FORMS = {
+    (a, Registers(b.dtype, 2 * b.length), c): x for (a, b, c), x in _FORMS.items() if x in mma.SPARSE_FORMS
+}
 
 
 def sync(a: Value, b: Value, c: Value) -> Value:
     """`a @ b.T + c`, by the mma.sync that takes fragments of these types and lengths. All 32 lanes must call it."""
+    d: Value = call(mma.mma_sync(_form("mma.sync", _FORMS, a, b, c)), a, b, c)
+    return d
+
+
+def sparse(a: Value, b: Value, c: Value, metadata: Value) -> Value:
+    """The same by mma.sp, where `a` is the half that 16 rows of a 2:4 matrix keep, and `b` is twice as deep.
+
+    `metadata` has a nibble for every four columns, with the kept positions. With 16-bit elements, lane 4r + q has the
+    qth half of row r and then of row r + 8, if q is 0 or 1. With 8-bit ones it has half q // 2 of row r + 8 * (q % 2).
+    """
+    d: Value = call(mma.mma_sp(_form("mma.sp", _SPARSE_FORMS, a, b, c)), a, b, c, metadata)
+    return d
+
+
+def _form(instruction: str, forms: Mapping[Any, Form], a: Value, b: Value, c: Value) -> Form:
     given = tuple(Registers(x.dtype, len(x)) if isinstance(x, Value) and x.is_array else None for x in (a, b, c))
-    if given not in _FORMS:
+    if given not in forms:
         known = "; ".join(
             f"{', '.join(f'{kind.dtype.name}[{kind.length}]' for kind in kinds)} for {form.name}"
-            for kinds, form in _FORMS.items()
+            for kinds, form in forms.items()
         )
-        raise error(f"no mma.sync takes {a!r}, {b!r} and {c!r}; `a`, `b` and `c` must be register arrays of {known}")
-    form, arch = _FORMS[given], current().kernel.arch
+        raise error(
+            f"no {instruction} takes {a!r}, {b!r} and {c!r}; `a`, `b` and `c` must be register arrays of {known}"
+        )
+    form, arch = forms[given], current().kernel.arch
     if arch.cc < form.since:
-        raise error(f"mma.sync has {form.name} from sm_{form.since} on, and this kernel is for {arch.name}")
-    d: Value = call(mma.mma_sync(form), a, b, c)
-    return d
+        raise error(f"{instruction} has {form.name} from sm_{form.since} on, and this kernel is for {arch.name}")
+    return form
 
 
 def forms(a: DType, b: DType, cc: int) -> list[Form]:

@@ -32,13 +32,14 @@ def operand_layout(dtype: DType, rows: int, k: int, k_major: bool, swizzle: int 
 
 
 class _Operand:
-    def __init__(self, tile: Tensor, name: str) -> None:
+    def __init__(self, tile: Tensor, name: str, depth: int = _K_BYTES) -> None:
+        """One instruction reads `depth` bytes of each row."""
         if tile.space != "shared" or len(tile.shape) != 2 or tile.dtype not in (f16, bf16, tf32, e4m3, e5m2, i8, u8):
             raise error(f"`{name}` must be a two-mode tile of f16, bf16, tf32, e4m3, e5m2, i8 or u8 in shared memory")
         self.tile, (rows, k), span = tile, tile.shape, max(tile.swizzle, 16)
         self.shape = rows, k
-        if rows % 8 or k * tile.dtype.itemsize % _K_BYTES:
-            raise error(f"`{name}` must have a multiple of 8 rows, and of {_K_BYTES} bytes along K: not {rows} x {k}")
+        if rows % 8 or k * tile.dtype.itemsize % depth:
+            raise error(f"`{name}` must have a multiple of 8 rows, and of {depth} bytes along K: not {rows} x {k}")
         self.mn_major = tile.layout(0, 1) != 1
         if self.mn_major and tile.dtype.width != 16:
             raise error(f"wgmma reads {tile.dtype.name} only with K contiguous, and `{name}` is {tile.layout}")
@@ -48,11 +49,13 @@ class _Operand:
         if self.mn_major:
             across, down = self.bytes(strip, 0) if rows > strip else 16, self.bytes(0, 8)
             leading, stride = (across, down) if tile.swizzle else (down, across)
-            walked = Layout((min(strip, rows), -(-rows // strip)), (1, across // 2)), Layout((8, 2), (strip, down // 2))
+            along = Layout((8, depth // 16), (strip, down // 2))
+            walked = Layout((min(strip, rows), -(-rows // strip)), (1, across // 2)), along
         else:
             leading, stride = self.bytes(0, chunk), self.bytes(8, 0) if rows > 8 else 16
-            walked = Layout((8, rows // 8), (strip, stride // size)), Layout((chunk, 2), (1, leading // size))
-        actual = composition(tile.layout, (rows, _K_BYTES // tile.dtype.itemsize))
+            along = Layout((chunk, depth // 16), (1, leading // size))
+            walked = Layout((8, rows // 8), (strip, stride // size)), along
+        actual = composition(tile.layout, (rows, depth // size))
         if list(map(coalesce, actual)) != list(map(coalesce, walked)) or (leading | stride) % 16:
             raise error(
                 f"wgmma cannot read `{name}` as {tile.layout} with swizzle {tile.swizzle}; use `operand_layout`"
@@ -83,7 +86,12 @@ class _Fragments:
 
 
 def mma(
-    accumulator: Variable, a: Tensor | Value, b: Tensor, keep: Value | bool = True, first: int | None = None
+    accumulator: Variable,
+    a: Tensor | Value,
+    b: Tensor,
+    keep: Value | bool = True,
+    first: int | None = None,
+    metadata: Value | None = None,
 ) -> None:
     """Start `accumulator += a @ b.T`, or `=` where `keep` is false. All four warps of a warpgroup must call it.
 
@@ -92,9 +100,14 @@ def mma(
 
     `a` may be registers: for each 32 bytes of K in turn, a warp's mma.sync fragment of each of those 64 rows. They must
     be `settled` before the `fence`, and stay in use until the `wait`.
+
+    With `metadata`, `a` is the half that a 2:4 matrix keeps. There is a word for each fragment, as `mma.sparse` takes
+    it. Those registers too stay in use until the `wait`.
     """
-    left = _Operand(a, "a") if isinstance(a, Tensor) else _Fragments(a, b.shape[-1])
-    right, (n, k), per_step = _Operand(b, "b"), b.shape, _K_BYTES // b.dtype.itemsize
+    spread = 1 if metadata is None else 2
+    left = _Operand(a, "a") if isinstance(a, Tensor) else _Fragments(a, b.shape[-1] // spread)
+    right, per_step = _Operand(b, "b", spread * _K_BYTES), _K_BYTES // b.dtype.itemsize
+    n, k = b.shape[0], b.shape[1] // spread
     m, total = left.shape[0], wgmma.accumulator_type(a.dtype)
     if total.is_integer and n > 24 and n % 16:
         raise error(f"an integer wgmma takes 8, 16, 24 or a multiple of 16 rows of `b`, not {n}")
@@ -107,11 +120,14 @@ def mma(
     is_whole = isinstance(accumulator, Variable) and (first is not None or len(accumulator) == m * n // 128)
     if not is_whole or accumulator.dtype is not total:
         raise error(f"the accumulator of a {m} x {n} product must be `registers({total.name}, {m * n // 128})`")
-    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major)
+    if metadata is not None and (a.dtype is tf32 or len(metadata) != m // ROWS * k // per_step):
+        raise error(f"a sparse wgmma takes 8 or 16 bits, and a word of `metadata` for each {ROWS} x {per_step} of `a`")
+    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major, metadata is not None)
     for step in range(0, k, per_step):
         for row in range(0, m, ROWS):
             sums = accumulator, (first or 0) + row * n // 128
-            call(atom, sums, left.at(row, step), right.at(0, step), True if step else keep)
+            pattern = () if metadata is None else (metadata[(step // per_step * m + row) // ROWS],)
+            call(atom, sums, left.at(row, step), right.at(0, spread * step), True if step else keep, *pattern)
     if accumulator.node not in current().accumulators:
         current().accumulators.append(accumulator.node)
 

@@ -59,10 +59,8 @@ class QuantizedLoader(MatrixLoader):
 
 
 def quantized_in(loader: Loader) -> list[QuantizedLoader]:
-    """Itself, or those that it has side by side."""
-    return [
-        x for x in (loader.loaders if isinstance(loader, SideBySide) else [loader]) if isinstance(x, QuantizedLoader)
-    ]
+    """Itself, or those that it is made of."""
+    return [x for x in getattr(loader, "loaders", [loader]) if isinstance(x, QuantizedLoader)]
 
 
 class OctetReader:

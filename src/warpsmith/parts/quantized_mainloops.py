@@ -1,6 +1,6 @@
 """The wgmma mainloops for quantised operands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
 from math import gcd, prod
@@ -67,7 +67,7 @@ class WideningMainloop(_ReadingMainloop):
     def _lot(self, a: QuantizedLoader) -> Lot:
         """A step's worth, so that each round has four steps to arrive, unless that is too many scales to hold."""
         most = _SCALES_HELD // (self.rows // 32) * gcd(a.source.format.block[1], a.depth)
-        return Lot.of_a_quad(max(min(a.depth, most), 64), a.depth)
+        return Lot.of_a_quad(min(a.depth, max(most, 64)), a.depth)
 
     def start(self, tile: Tile) -> Variable:
         self.accumulator = super().start(tile)
@@ -85,7 +85,7 @@ class WideningMainloop(_ReadingMainloop):
         if not self.readers:
             return super()._multiply(accumulator, slot, keep)
         # A step has two slices at least, so that one's registers can be filled while the other's are in use.
-        (b,), depth = self.ring.terms(slot, self.b), 64 if self.rows == wgmma.ROWS and self.k > 64 else 32
+        (b,), depth = self.ring.terms(slot, self.b), min(64, self.k // 2) if self.rows == wgmma.ROWS else 32
         slices = list(product(range(0, self.k, depth), range(0, self.rows, wgmma.ROWS)))
         rows_in_turn = Layout((2, depth // OCTET), (depth // OCTET, 1))
         places = ((k, *divmod(row, self.out_rows)) for k, row in slices)
@@ -94,11 +94,15 @@ class WideningMainloop(_ReadingMainloop):
             if i:
                 wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
             pairs = self.readers[0].widening.pairs(octets, lane_index() % 4).view(rows_in_turn)
-            fragments = wgmma.settled(pairs).reinterpret(b.dtype)
+            fragments, metadata = wgmma.settled(pairs).reinterpret(b.dtype), self._metadata(slot, [row], k, depth)
             wgmma.fence()  # those registers' writes, before the MMAs read them
-            b_slice = b.tile((self.columns, depth), (0, k // depth))
-            wgmma.mma(accumulator, fragments, b_slice, True if k else keep, first=row * self.columns // 128)
+            b_slice = b.tile((self.columns, depth * b.shape[1] // self.k), (0, k // depth))
+            wgmma.mma(accumulator, fragments, b_slice, True if k else keep, row * self.columns // 128, metadata)
             wgmma.commit()
+        return None
+
+    def _metadata(self, slot: Slot, rows: Sequence[int], k: int, depth: int) -> Value | None:
+        """Of a slice, if A is sparse."""
         return None
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...runtime.overlap import Argument
 from ..problem import GemmProblem
+from ..scaled import ScaledOperand
 
 Parts = Mapping[str, Argument]
 """Its `arrays`, as a call has described them."""
@@ -13,6 +14,11 @@ Parts = Mapping[str, Argument]
 class SparseOperand:
     shape: tuple[int, ...]
     """That of the matrix which it stands for."""
+
+    @property
+    def scaled(self) -> ScaledOperand | None:
+        """The stored elements, if they are quantised. Its arrays are then the first of `arrays`."""
+        return None
 
     def arrays(self) -> dict[str, Any]:
         """By name, with the stored elements first."""
