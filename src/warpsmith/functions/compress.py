@@ -74,7 +74,7 @@ def _plan_compress(a: Any, paired: bool, check: bool) -> Callable[..., Compresse
         if check and not isinstance(device, Simulator) and is_capturing(device, current_stream()):
             raise ValueError("`check` waits for the GPU, which a CUDA graph cannot capture; pass `check=False`")
         values, metadata, *others = launch(first_array(a), addresses)
-        if check and prod(reports):
+        if check and 0 not in reports:
             _raise_first(_fetched(device, current_stream(), framework.address(others[0]), reports), paired)
         return Compressed(_like(a, values, elements, lambda block: ceil_div(block, 2)), metadata, paired=paired)
 

@@ -149,7 +149,8 @@ class Described:
         else:
             own = Argument(f"{label}.{first}", slot, self.framework.describe(values, f"{label}.{first}"))
         self.sparse = {first: own} | {name: self._table(f"{label}.{name}", part) for name, part in others}
-        return x.stand_in(label, self.sparse)
+        stand_in: Argument = x.stand_in(label, self.sparse)
+        return stand_in
 
     def _table(self, label: str, x: Any) -> Argument:
         self.free_slot += 1

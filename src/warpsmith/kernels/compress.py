@@ -5,6 +5,7 @@ A warp has one patch of the metadata, and a lane one word: 16 columns of two row
 
 from collections.abc import Iterator
 from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from ..dtypes import DType, i32, u16, u32
@@ -76,7 +77,7 @@ def compress(elements: Elements, dense: Tensor, values: Tensor, metadata: Tensor
             nibbles += list((lower + 4 * upper).to(u32))
             is_broken, own = has0 & has1 & (has2 | has3) | (has0 | has1) & has2 & has3, run.row % PATCH[0] * 16
             first_broken += [where(x, own + run.k % PATCH[1] // 4 + i, SOUND) for i, x in enumerate(is_broken)]
-        word.store(metadata, join([sum(x << 4 * i for i, x in enumerate(nibbles)).reinterpret(i32)]))
+        word.store(metadata, join([reduce(or_, (x << 4 * i for i, x in enumerate(nibbles)))]).reinterpret(i32))
         if reports:
             report = reduce(minimum, first_broken)
             for mask in (1, 2, 4, 8, 16):

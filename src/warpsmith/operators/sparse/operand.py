@@ -27,7 +27,7 @@ class SparseOperand:
     @property
     def traits(self) -> Hashable:
         """All else that a plan depends on."""
-        return type(self), self.shape
+        return type(self).__name__, self.shape
 
     def stand_in(self, label: str, parts: Parts) -> Argument:
         """A dense matrix of its shape and type, for the call to be checked and posed with."""
