@@ -1,7 +1,7 @@
 """A matrix that keeps two of every four elements along K, and the product that it poses."""
 
 from collections.abc import Hashable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from ...dtypes import bf16, f16, i8, i32, u8
 from ...formats import FP8, Format
 from ...kernels.compress import Elements
 from ...parts.two_four.matrix import metadata_shape
-from ...runtime.frameworks import BY_TYPE
+from ...runtime.frameworks import outline
 from ...runtime.overlap import Argument
 from ...runtime.program import Array
 from ..encodings import describe
@@ -62,7 +62,7 @@ class Compressed(SparseOperand):
         if self.version != VERSION:
             raise ValueError(f"`version` is {self.version!r}, and this release reads only {VERSION}; upgrade warpsmith")
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         *others, kept = elements_of(self.values, "values", self.paired)[0].shape
         return *others, 2 * kept
@@ -108,8 +108,8 @@ class Compressed(SparseOperand):
         label, _, words = metadata = parts["metadata"]
         words = batched(label, words, batch if prod(batch) > 1 else (*batch, batches), metadata_shape(*self.shape[-2:]))
         rows, length, *others = a.array.shape
-        fields = vars(replace(dense, a=a._replace(array=a.array._replace(shape=(rows, length // 2, *others)))))
-        return TwoFourProblem(**fields, metadata=metadata._replace(array=words), paired=self.paired)
+        kept = a._replace(array=a.array._replace(shape=(rows, length // 2, *others)))
+        return dense.extended(TwoFourProblem, a=kept, metadata=metadata._replace(array=words), paired=self.paired)
 
 
 def elements_of(x: Any, label: str, paired: bool) -> tuple[Array, Elements]:
@@ -118,12 +118,10 @@ def elements_of(x: Any, label: str, paired: bool) -> tuple[Array, Elements]:
         (_, _, array), (form, parts) = describe(x, label, -1, 0, 1)
         for name in parts.keys() & {"zeros", "group_index", "order"}:
             raise ValueError(f"`{label}` has `{name}`, which a sparse matrix cannot; quantise it without")
-    elif framework := BY_TYPE[type(x)]:
-        form = Format((array := framework.describe(x, label)).dtype, array.dtype.width)
+    else:
+        form = Format((array := outline(x, label)).dtype, array.dtype.width)
         if array.dtype not in _BARE:
             raise TypeError(f"`{label}` is {array.dtype.name}, and must be bf16, f16, int8, uint8 or fp8; convert it")
-    else:
-        raise TypeError(f"`{label}` must be an array or a ScaledOperand, not {type(x).__name__}")
     if len(array.shape) < 2:
         raise ValueError(f"`{label}` is {array.shape}, and must be a matrix, or a batch of them")
     if form.bits < 4 or (paired and form.bits != 4):

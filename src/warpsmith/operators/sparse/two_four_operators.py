@@ -5,15 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import lru_cache, partial
 
-from ...arch import SM90A, Arch
+from ...arch import SM90A
 from ...formats import Format
 from ...kernels.compress import Elements, reorder
-from ...kernels.general_gemm import general_gemm
 from ...kernels.sparse_config import SparseConfig
 from ...kernels.sweep import plain_sweep
-from ...kernels.wgmma_gemm import wgmma_gemm
 from ...lang import ceil_div
-from ...parts import PersistentScheduler, SplitKScheduler
 from ...parts.precision import FP8, FP8_FAST, TO_BF16
 from ...parts.two_four.matrix import TwoFour
 from ...runtime.frameworks import Device
@@ -23,13 +20,13 @@ from ..arguments import GemmArguments
 from ..builtin import BuiltinGemm, described
 from ..encodings import run_type
 from ..forms import Form
-from ..general import GeneralDesignMetadata, GeneralGemm, reading
+from ..general import GeneralDesignMetadata, GeneralGemm
 from ..hopper import WgmmaDesignMetadata, WgmmaGemm, by_tma
 from ..limits import check
 from ..matrices import batches_of, first_batch, is_shared, natural_mode
 from ..menu import Choice
 from ..mma import AmpereMma, HopperWgmma
-from ..plans import LINE, Launches, Passed, Targets
+from ..plans import LINE, Passed
 from ..problem import GemmProblem
 from ..schedule import GemmLaunches, Reader
 from . import two_four_menu
@@ -65,21 +62,12 @@ class TwoFourLaunches(GemmLaunches):
 class WgmmaTwoFour(WgmmaGemm):
     supported_args_type = GemmArguments
     designed_for_min_cc = 90
+    LAUNCHES = TwoFourLaunches
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
         work = self.work(problem)
         a, b = work.itemsizes
         return cost.seconds(self.config, work._replace(itemsizes=(a / 2 + 1 / 8, b)), card, model=two_four_menu.Step)
-
-    def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
-        config, (_, (a_mode, b_mode)) = self.config, self._arrange(problem)
-        launches = TwoFourLaunches(problem, config, Targets(SM90A, SM90A), earlier)
-        launches.read((partial(by_tma, a_mode, False), a_mode), (partial(by_tma, b_mode, False), b_mode))
-        exchange = config.accumulator_registers, 4 * config.consumers, max(sms, config.cluster.size)
-        launches.multiply(
-            wgmma_gemm, launches.exchange(*exchange) if issubclass(config.scheduler, SplitKScheduler) else {}
-        )
-        return launches
 
     def _arrange(self, problem: GemmProblem) -> tuple[GemmProblem, tuple[int, int]]:
         """Only A can be sparse, so the problem is never transposed."""
@@ -95,13 +83,7 @@ class WgmmaTwoFour(WgmmaGemm):
 class GeneralTwoFour(GeneralGemm):
     supported_args_type = GemmArguments
     designed_for_min_cc = 80
-
-    def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
-        config = replace(self.config, scheduler=PersistentScheduler) if problem.controls.max_sms else self.config
-        launches = TwoFourLaunches(problem, config, Targets(Arch(self.design.generation), card), earlier)
-        launches.read(reading(problem.a.array, config, "m", ""), reading(problem.b.array, config, "n", ""))
-        launches.multiply(general_gemm, {})
-        return launches
+    LAUNCHES = TwoFourLaunches
 
     @staticmethod
     def _arrange(problem: GemmProblem) -> GemmProblem:
