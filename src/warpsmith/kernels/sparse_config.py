@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, Self
 
 from ..arch import WARPGROUP
-from ..parts import MatrixLoader, Share, ThreadLoader, WgmmaMainloop
+from ..parts import MatrixLoader, Share, ThreadLoader
 from ..parts.precision import Precision
+from ..parts.quantized_mainloops import PROMOTION_K
 from ..parts.two_four.general import SparseThreadLoader
-from ..parts.two_four.hopper import SparseLoader, SparseMainloop, SparseSteppedMainloop, SparseWideningMainloop
+from ..parts.two_four.hopper import SparseLoader, SparseMainloop, SparseWideningMainloop
 from ..parts.two_four.matrix import TwoFour
 from .general_config import GeneralConfig
 from .quantized_config import Formats, QuantizedConfig
@@ -15,19 +16,17 @@ from .quantized_config import Formats, QuantizedConfig
 
 @dataclass(frozen=True)
 class SparseConfig(QuantizedConfig):
-    mainloop: type[WgmmaMainloop] = SparseMainloop
-
     def fitted_to(self, precision: Precision, formats: Formats) -> Self | None:
         """This configuration for 16-bit MMAs, made over for these operands, with as many stages as fit."""
         (m, n, k), is_narrow = self.tile, all(formats) and not precision.widens
-        k, converted = k * 2 if is_narrow else k, 2 * n * k if precision.widens and formats[1] else 0
-        mainloop = SparseSteppedMainloop if precision.promotes else self.mainloop
+        k = min(2 * k, 2 * PROMOTION_K) if precision.promotes else 2 * k if is_narrow else k
+        converted = 2 * n * k if precision.widens and formats[1] else 0
         fitted = replace(
             self,
             tile=(m, n, k),
             precision=precision,
             formats=formats,
-            mainloop=SparseWideningMainloop if precision.widens else mainloop,
+            mainloop=SparseWideningMainloop if precision.widens else SparseMainloop,
             converted_bytes=converted,
         )
         a_bits, b_bits = fitted.bits

@@ -8,7 +8,6 @@ from functools import lru_cache, partial
 from ...arch import SM90A
 from ...formats import Format
 from ...kernels.compress import Elements, reorder
-from ...kernels.sparse_config import SparseConfig
 from ...kernels.sweep import plain_sweep
 from ...lang import ceil_div
 from ...parts.precision import FP8, FP8_FAST, TO_BF16
@@ -98,12 +97,12 @@ def form_of(problem: TwoFourProblem, cc: int) -> Form:
 
 
 @lru_cache(maxsize=1024)
-def on_hopper(form: Form, configs: tuple[SparseConfig, ...] = two_four_menu.HOPPER) -> list[BuiltinGemm]:
+def on_hopper(form: Form) -> list[BuiltinGemm]:
     # A step takes its scales by runs of 8 of A's stored columns and 16 of B's.
     if any(x and (x.indexed or x.block[1] % run) for x, run in zip(form.formats, (8, 16), strict=True)):
         return []
     operators: list[BuiltinGemm] = []
-    for config in filter(None, (x.fitted_to(form.precision, form.formats) for x in configs)):
+    for config in filter(None, (x.fitted_to(form.precision, form.formats) for x in two_four_menu.hopper(form))):
         design = WgmmaDesignMetadata(
             mma_instruction_type=HopperWgmma,
             tile_shape=config.tile,
@@ -147,7 +146,10 @@ def able(problem: TwoFourProblem, device: Device, every: bool) -> list[BuiltinGe
     form = form_of(problem, cc)
     offers = on_hopper(form) if cc == SM90A.cc else [], on_any_card(form, 89 if cc >= 89 else 80)
     operators = next(filter(None, ([x for x in offer if not x.objection(problem)] for offer in offers)))
-    return operators[:1] if problem.controls.batch_invariant else operators
+    # As in a dense product, only wgmma adds up in the same order under every tile.
+    is_plain = isinstance(operators[0], WgmmaGemm) and not form.precision.promotes
+    keeps_order = is_plain and not any(output.reduction for output in problem.graph.outputs)
+    return operators[:1] if problem.controls.batch_invariant and not keeps_order else operators
 
 
 @tuned.key.register

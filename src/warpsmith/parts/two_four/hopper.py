@@ -48,23 +48,19 @@ class SparseLoader(MatrixLoader):
         return row // PATCH[0] + self.share.place * self.box[0], step * self.box[1], batch
 
 
-class SparseMainloop(WgmmaMainloop):
-    """The MMAs hold the metadata's registers, so a step has two slices: one loads while the other multiplies."""
+class _WithMetadata(WgmmaMainloop):
+    """An MMA reads its metadata's register while it runs, and ptxas does not keep the next step's load out of it."""
 
     READS_STAGES = True
-    SLICES = 2
     a: SparseLoader
 
     def _multiply(self, accumulator: Variable, slot: Slot, keep: Value | bool) -> None:
-        (b,), depth = self.ring.terms(slot, self.b), self.a.depth // 2 // self.SLICES
-        for i in range(self.SLICES):
-            if i:
-                wgmma.wait(pending=1)  # the slice before last, whose registers this one takes
-            metadata = self._metadata(slot, range(0, self.rows, wgmma.ROWS), i * depth, depth)
-            wgmma.fence()  # those registers' writes, before the MMAs read them
-            a = slot.tiles[self.a].tile((self.rows, depth), (self.place, i))
-            wgmma.mma(accumulator, a, b.tile((self.columns, 2 * depth), (0, i)), True if i else keep, metadata=metadata)
-            wgmma.commit()
+        (b,), kept = self.ring.terms(slot, self.b), self.a.depth // 2
+        metadata = self._metadata(slot, range(0, self.rows, wgmma.ROWS), 0, kept)
+        wgmma.fence()  # those registers' writes, before the MMAs read them
+        wgmma.mma(accumulator, slot.tiles[self.a].tile((self.rows, kept), (self.place, 0)), b, keep, metadata=metadata)
+        wgmma.commit()
+        wgmma.wait()
 
     def _metadata(self, slot: Slot, rows: Sequence[int], k: int, depth: int) -> Value:
         """For each MMA of these `rows`, and of `depth` stored columns from `k` on."""
@@ -78,13 +74,11 @@ class SparseMainloop(WgmmaMainloop):
         return wgmma.settled(join(words))
 
 
-class SparseSteppedMainloop(SparseMainloop, SteppedMainloop):
-    """For fp8, whose steps are promoted."""
-
-    SLICES = 1
+class SparseMainloop(_WithMetadata, SteppedMainloop):
+    """Both operands are read from shared memory, whose bandwidth is the limit."""
 
 
-class SparseWideningMainloop(WideningMainloop, SparseMainloop):
+class SparseWideningMainloop(WideningMainloop, _WithMetadata):
     """Only the kept elements are widened. If they are 16-bit already, it is B that a converter widens."""
 
-    _metadata = SparseMainloop._metadata
+    _metadata = _WithMetadata._metadata
