@@ -78,5 +78,6 @@ def test_streams_and_graphs():
 @pytest.mark.parametrize("module", ["cupy", "jax.numpy"])
 def test_other_frameworks(module):
     xp, a, b = pytest.importorskip(module), pruned(70, 136, dtype=f16), integers(136, 24, dtype=f16)
-    result = ws.matmul(ws.sparse.compress(xp.asarray(a)), xp.asarray(b))
-    assert_exact(result.get() if module == "cupy" else result.__array__(), product(a, b))
+    for held in (xp.asarray(a), ws.quantize(xp.asarray(a), "mxfp4")):
+        result = ws.matmul(ws.sparse.compress(held), xp.asarray(b))
+        assert_exact(result.get() if module == "cupy" else result.__array__(), product(a, b))

@@ -1,7 +1,7 @@
 """`compress` and `decompress`: to a matrix's 2:4 form, and back."""
 
 import ctypes
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from math import prod
 from typing import Any
@@ -21,15 +21,17 @@ from ..operators.scaled import ScaledOperand
 from ..operators.sparse import two_four_operators  # noqa: F401 (it registers them)
 from ..operators.sparse.two_four import Compressed, check_columns, elements_of
 from ..parts.two_four.matrix import PATCH, WORDS, metadata_shape
+from ..runtime.cuda import CudaDevice
 from ..runtime.driver import checked
 from ..runtime.frameworks import Device, Framework, wait
 from ..runtime.overlap import Argument, Guard
 from ..runtime.program import Array, row_major
+from ..runtime.scratch import scratch
 from ..runtime.simulator import Simulator
 from ..runtime.timing import is_capturing
 from .described import first_array
 from .placeholders import arrays_in
-from .warm import described, on_current_stream, planned
+from .warm import Call, described, on_current_stream, planned
 
 
 def compress(a: Any, *, paired: bool = False, check: bool = True) -> Compressed:
@@ -64,18 +66,27 @@ def _plan_compress(a: Any, paired: bool, check: bool) -> Callable[..., Compresse
     if isinstance(a, ScaledOperand) and a.mode[-1] < k:
         check_columns(a.mode[-1], paired, f"`a` has a scale for every {a.mode[-1]} columns")
     source, (lines, words) = _stored(dense, elements), metadata_shape(m, k)
-    values = (*batch, m, source.array.shape[1] // 2), _held_as(framework, given)
-    reports = *batch, lines, words // WORDS
-    made = [values, ((*batch, lines, words), i32), (reports, i32) if check else None]
-    launch = _planned(framework, device, a, kernels.compress, elements, [source], len(given), made)
-    current_stream = framework.stream_getter(first_array(a))
+    made = ((*batch, m, source.array.shape[1] // 2), _held_as(framework, given)), ((*batch, lines, words), i32)
+    reports, slot = (*batch, lines, words // WORDS), len(given)
+    values, metadata, reported = (_fresh(i, *x) for i, x in enumerate((*made, (reports, i32)), slot))
+    arguments = source, values, metadata, reported if check else None
+    launch = _launcher(framework, device, a, kernels.compress, elements, arguments)
+    allocators, borrow = [framework.allocator(*x) for x in made], scratch(4 * prod(reports), framework, device)
+    current_stream, is_checked = framework.stream_getter(first_array(a)), check and 0 not in reports
 
     def run(a: Any, addresses: list[int]) -> Compressed:
-        if check and not isinstance(device, Simulator) and is_capturing(device, current_stream()):
+        like = first_array(a)
+        values, metadata = (allocate(like) for allocate in allocators)
+        addresses += framework.address(values), framework.address(metadata)
+        if not is_checked:
+            launch(like, addresses)
+        elif isinstance(device, CudaDevice) and is_capturing(device, current_stream()):
             raise ValueError("`check` waits for the GPU, which a CUDA graph cannot capture; pass `check=False`")
-        values, metadata, *others = launch(first_array(a), addresses)
-        if check and 0 not in reports:
-            _raise_first(_fetched(device, current_stream(), framework.address(others[0]), reports), paired)
+        else:
+            with borrow(like, current_stream()) as address:
+                launch(like, [*addresses, address])
+                if address:  # JAX first rehearses a call, on no memory
+                    _raise_first(_fetched(device, current_stream(), address, reports), paired)
         return Compressed(_like(a, values, elements, lambda block: ceil_div(block, 2)), metadata, paired=paired)
 
     return run
@@ -85,40 +96,32 @@ def _plan_decompress(a: Compressed) -> Callable[..., Any]:
     framework, device, given = described(arrays_in("a", a), {})
     a.check("a", given["a.metadata"])
     kept, elements = elements_of(a.values, "a.values", a.paired)
-    read = _stored(kept, elements), as_matrix(given["a.metadata"], kept.shape[:-2])
-    dense = (*kept.shape[:-1], 2 * read[0].array.shape[1]), _held_as(framework, given)
-    launch = _planned(framework, device, a, kernels.decompress, elements, read, len(given), [dense])
-    return lambda a, addresses: _like(a.values, launch(first_array(a), addresses)[0], elements, lambda block: 2 * block)
+    source, metadata = _stored(kept, elements), as_matrix(given["a.metadata"], kept.shape[:-2])
+    made = (*kept.shape[:-1], 2 * source.array.shape[1]), _held_as(framework, given)
+    launch = _launcher(
+        framework, device, a, kernels.decompress, elements, (source, metadata, _fresh(len(given), *made))
+    )
+    allocate = framework.allocator(*made)
 
-
-def _planned(
-    framework: Framework,
-    device: Device,
-    a: Any,
-    kernel: Callable[..., None],
-    elements: Elements,
-    read: Sequence[Argument],
-    first_slot: int,
-    made: Sequence[tuple[tuple[int, ...], DType] | None],
-) -> Callable[[Any, list[int]], list[Any]]:
-    """A function that allocates arrays of the shapes and types that are to be `made`, and has `kernel` fill them."""
-    shape, launch, allocators = read[0].array.shape, None, [framework.allocator(*x) for x in made if x]
-    if max(*shape[:2], prod(shape[2:])) >= 2**29:
-        raise ValueError(f"`a` is {a.shape}, and an axis must be below 2^29; split it")
-    if prod(shape):
-        device.admit(f"`a`, of {prod(shape):,} elements,", prod(shape) * SIMULATED_SECONDS)
-        launches = Launches(Targets(device.arch, device.arch))
-        written = (x and _fresh(slot, *x) for slot, x in enumerate(made, first_slot))
-        launches.add(kernel, elements, *(x and Passed(run_type(x.array, "rcl"), x) for x in (*read, *written)))
-        launch = on_current_stream(launches, Guard([], [], []), framework, device, first_array(a))
-
-    def run(like: Any, addresses: list[int]) -> list[Any]:
-        arrays = [allocate(like) for allocate in allocators]
-        if launch:
-            launch(like, [*addresses, *map(framework.address, arrays)])
-        return arrays
+    def run(a: Compressed, addresses: list[int]) -> Any:
+        dense = allocate(like := first_array(a))
+        launch(like, [*addresses, framework.address(dense)])
+        return _like(a.values, dense, elements, lambda block: 2 * block)
 
     return run
+
+
+def _launcher(
+    framework: Framework, device: Device, a: Any, kernel: Callable[..., None], elements: Elements, arguments: Any
+) -> Call:
+    if 0 in (shape := arguments[0].array.shape):
+        return lambda like, addresses: None
+    if max(*shape[:2], prod(shape[2:])) >= 2**29:
+        raise ValueError(f"`a` is {a.shape}, and an axis must be below 2^29; split it")
+    device.admit(f"`a`, of {prod(a.shape):,} elements,", prod(a.shape) * SIMULATED_SECONDS)
+    launches = Launches(Targets(device.arch, device.arch))
+    launches.add(kernel, elements, *(x and Passed(run_type(x.array, "rcl"), x) for x in arguments))
+    return on_current_stream(launches, Guard([], [], []), framework, device, first_array(a))
 
 
 def _held(a: Any) -> tuple[dict[str, Any], Hashable]:

@@ -90,9 +90,9 @@ class GeneralTwoFour(GeneralGemm):
 
 
 def form_of(problem: TwoFourProblem, cc: int) -> Form:
-    """fp8 is widened where it has scales along K, or the card has no MMA for it."""
+    """fp8 is widened where it has scales along K, or the card has no MMA for it: ptxas emulates sm_100's."""
     form = Form.of(problem, problem.stored)._replace(a="any", b="any", out="any")
-    lacks_fp8 = cc < 89 or any(x and x.scale for x in form.formats)
+    lacks_fp8 = cc < 89 or 100 <= cc < 120 or any(x and x.scale for x in form.formats)
     return form._replace(precision=TO_BF16) if form.precision in (FP8, FP8_FAST) and lacks_fp8 else form
 
 
