@@ -154,6 +154,8 @@ def test_a_tuning_record_of_a_dense_product_does_not_apply():
 def test_refusals():
     s, compress, fp8 = ws.sparse.compress(A), ws.sparse.compress, scaled(A, "mxfp8")
     ints, whole = compress(A.astype(np.int8)), np.zeros((19, 36), bf16)
+    paired = compress(scaled(pruned(19, 72, paired=True), "nvfp4"), paired=True)
+    by_fours = replace(fp8, scale=np.ones((19, 18), f32), mode=(1, 4))
     for error, message, call in (
         (TypeError, "`a` is f32, and must be", lambda: compress(A.astype(f32))),
         (TypeError, "must be a torch", lambda: compress([[0] * 4])),
@@ -169,6 +171,7 @@ def test_refusals():
         (ValueError, "K differs", lambda: ws.matmul(s, B[:36])),
         (TypeError, "`b` is sparse", lambda: ws.matmul(integers(4, 19), s)),
         (ValueError, "cannot be gathered", lambda: ws.matmul(s, ws.Indexed(B, np.arange(8, dtype=np.int32), 1))),
+        (ValueError, "must share a scale", lambda: ws.matmul(paired, by_fours.T)),
         (ValueError, "'int4'", lambda: ws.matmul(ints, B.astype(np.int8), precision="int4")),
         (ValueError, "has a batch of", lambda: ws.matmul(compress(pruned(2, 1, 4, 8)), integers(3, 8, 8))),
         (ValueError, "overlaps", lambda: ws.matmul(replace(s, values=whole), B, out=whole[:, :24])),

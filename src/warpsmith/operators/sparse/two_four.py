@@ -88,6 +88,8 @@ class Compressed(SparseOperand):
         values, _ = elements_of(self.values, f"{label}.values", self.paired)
         *batch, m, k = self.shape
         check_columns(k, self.paired, f"`{label}.values` is {values.shape}, so K is {k}")
+        if self.scaled and (block := 2 * self.values.mode[-1]) < k:
+            check_columns(block, self.paired, f"`{label}` has a scale for every {block} columns")
         if (metadata.array.dtype, metadata.array.shape) != (i32, wanted := (*batch, *metadata_shape(m, k))):
             raise ValueError(
                 f"`{metadata.label}` is {metadata.array.shape} of {metadata.array.dtype.name}, and for values of "
@@ -96,9 +98,12 @@ class Compressed(SparseOperand):
 
     def problem(self, dense: GemmProblem, parts: Parts) -> GemmProblem:
         (a, b), (_, _, k, batches), batch = (dense.a, dense.b), dense.size, self.shape[:-2]
-        is_indexed = b.label in dense.encodings and dense.encodings[b.label].format.indexed
-        if b.label in dense.indices or dense.groups or dense.is_permuted or (is_indexed and self.paired):
+        if b.label in dense.indices or dense.is_permuted:
             raise ValueError(f"`{a.label}` is sparse, so `{b.label}` cannot be gathered or reordered; do that first")
+        if self.paired and isinstance(kind := dense.kinds[b.label], Format) and (kind.indexed or kind.block[1] % 8):
+            raise ValueError(
+                f"`{a.label}` is paired, so each 8 columns of `{b.label}` must share a scale; dequantise it"
+            )
         if dense.controls.precision == "int4":
             raise ValueError(f"`precision` is 'int4', which a sparse `{a.label}` lacks; compress a ScaledOperand")
         if dense.is_empty or k == 0:

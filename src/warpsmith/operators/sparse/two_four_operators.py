@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 from ...arch import SM90A
 from ...formats import Format
 from ...kernels.compress import Elements, reorder
+from ...kernels.sparse_config import SparseConfig
 from ...kernels.sweep import plain_sweep
 from ...lang import ceil_div
 from ...parts.precision import FP8, FP8_FAST, TO_BF16
@@ -28,7 +29,7 @@ from ..mma import AmpereMma, HopperWgmma
 from ..plans import LINE, Passed
 from ..problem import GemmProblem
 from ..schedule import GemmLaunches, Reader
-from . import two_four_menu
+from . import two_four_cost, two_four_menu
 from .two_four import TwoFourProblem
 
 
@@ -64,9 +65,8 @@ class WgmmaTwoFour(WgmmaGemm):
     LAUNCHES = TwoFourLaunches
 
     def _seconds(self, problem: GemmProblem, card: cost.Card) -> float:
-        work = self.work(problem)
-        a, b = work.itemsizes
-        return cost.seconds(self.config, work._replace(itemsizes=(a / 2 + 1 / 8, b)), card, model=two_four_menu.Step)
+        assert isinstance(self.config, SparseConfig)
+        return two_four_cost.seconds(self.config, self.work(problem), card)
 
     def _arrange(self, problem: GemmProblem) -> tuple[GemmProblem, tuple[int, int]]:
         """Only A can be sparse, so the problem is never transposed."""
@@ -119,9 +119,7 @@ def on_hopper(form: Form) -> list[BuiltinGemm]:
 @lru_cache(maxsize=1024)
 def on_any_card(form: Form, generation: int) -> list[BuiltinGemm]:
     operators: list[BuiltinGemm] = []
-    for config in two_four_menu.general(
-        form.precision, (form.precision.operand or form.a_dtype).itemsize, form.out_block
-    ):
+    for config in two_four_menu.general(form):
         design = GeneralDesignMetadata(
             mma_instruction_type=AmpereMma,
             tile_shape=config.tile,
