@@ -7,12 +7,12 @@ from typing import Any
 
 from ..arch import SM90A, Arch
 from ..dtypes import f32
-from ..kernels.attention_backward import attention_backward
 from ..kernels.attention_bias_gradient import attention_bias_gradient, row_bias_gradient
-from ..kernels.attention_config import AttentionConfig, BackwardConfig
+from ..kernels.attention_config import AttentionConfig, WgmmaBackwardConfig
 from ..kernels.attention_statistics import attention_statistics
 from ..kernels.fold import block_shape, fold
 from ..kernels.mma_attention_backward import mma_attention_backward
+from ..kernels.wgmma_attention_backward import wgmma_attention_backward
 from ..lang import TensorType, ceil_div
 from ..lang.tma import ALIGNMENT
 from ..parts.region import WARP_ROWS
@@ -20,7 +20,8 @@ from ..runtime.overlap import Argument
 from . import attention_gradient_menu as menu
 from .attention_launches import per_row, readable, scoring_of, sequences_of, with_one_split, written
 from .attention_problem import AttentionProblem
-from .matrices import epilogue_type, matrix_type
+from .matrices import epilogue_type
+from .passing import strided_matrix
 from .plans import Launches, Passed, Targets
 from .schedule import as_terms
 
@@ -42,8 +43,8 @@ def backward(
     """
     assert problem.lse
     by_query, by_key, sums_both, of_bias = menu.configs(problem, card)
-    kernel = attention_backward if isinstance(by_query, BackwardConfig) else mma_attention_backward
-    launches = Launches(Targets(SM90A if kernel is attention_backward else Arch(80), card))
+    kernel = wgmma_attention_backward if isinstance(by_query, WgmmaBackwardConfig) else mma_attention_backward
+    launches = Launches(Targets(SM90A if kernel is wgmma_attention_backward else Arch(80), card))
     q, k, v = (readable(launches, x) for x in (problem.q, problem.k, problem.v))
     out, gradient = (readable(launches, x, in_whole_runs=True) for x in (problem.out, d_out))
     length, _, heads, batch = problem.q.array.shape
@@ -68,7 +69,7 @@ def backward(
 def _row_bias_gradient(launches: Launches, lse: Argument, d_lse: Argument | None, d_bias: Argument) -> None:
     array, count = d_bias.array, prod(d_bias.array.shape)
     by_row = array._replace(shape=array.shape[:1] + array.shape[2:], strides=array.strides[:1] + array.strides[2:])
-    result = Passed(TensorType(array.dtype, "ihb"), d_bias._replace(array=by_row))
+    result = per_row(d_bias._replace(array=by_row))
     block = block_shape(count, prod(lse.array.shape) // count)
     launches.add(row_bias_gradient, block, per_row(lse), d_lse and per_row(d_lse), result)
 
@@ -93,7 +94,7 @@ def _bias_gradient(
         return
     shape = rows // WARP_ROWS if sums_queries else queries, keys, *planes, splits
     partials = launches.scratch("d_bias", f32, shape, (1, 2, 3, 0, 4) if sums_queries else range(5))
-    multiply(Passed(matrix_type(partials.array, "mnl"), partials))
-    count, result = prod(d_bias.array.shape), Passed(matrix_type(d_bias.array, "mnl"), d_bias)
+    multiply(strided_matrix(partials, "mnl"))
+    count, result = prod(d_bias.array.shape), strided_matrix(d_bias, "mnl")
     by_result = count, prod(shape) // count
     launches.add(fold, "sum", block_shape(*by_result), False, as_terms(partials, *by_result), result)
