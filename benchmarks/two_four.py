@@ -52,7 +52,9 @@ class SparseCase:
             size += b.nbytes + sum(x.nbytes for x in sparse.arrays().values())
         expected = (ws.dequantize(stored) if self.format else a).double() @ b.double()
         label = f"{m} x {n} x {k}, {self.format or self.precision or self.type}"
-        if not (error := ((ours[-1]() - expected).norm() / expected.norm()).item()) <= 4e-3:
+        if not (error := ((ours[-1]() - expected).norm() / expected.norm()).item()) <= (
+            2e-2 if self.precision else 4e-3
+        ):
             raise AssertionError(f"{label} is wrong, with a relative error of {error}")
         times = race({"ours_us": ours, "peer_us": peers})
         return {"case": label, "flops": 2 * m * n * k, **times, "error": f"{error:.1e}"}

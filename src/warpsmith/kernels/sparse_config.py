@@ -31,7 +31,8 @@ class SparseConfig(QuantizedConfig):
         )
         a_bits, b_bits = fitted.bits
         stages = fitted._stages_of((m * (a_bits // 2 + 1) + n * b_bits) * k // 8 + converted)
-        has_room = fitted.spare_registers >= fitted.accumulator_registers * precision.promotes - 16
+        # This mainloop needs 16 fewer working registers than a config allows for.
+        has_room = fitted.spare_registers + 16 >= fitted.accumulator_registers * precision.promotes
         is_loadable = k * a_bits >= 256 and not (converted and WARPGROUP % n)
         return replace(fitted, stages=stages) if has_room and is_loadable and fitted.compiles and stages >= 3 else None
 
