@@ -23,6 +23,7 @@ from . import (
     quantized,
     training,
     tutorial,
+    two_four,
 )
 from .case import Case, normal
 from .shapes import random_shapes
@@ -116,6 +117,7 @@ SUITES = {
     **conv_quantized.SUITES,
     **fusions.SUITES,
     **chained.SUITES,
+    **two_four.SUITES,
     **blocked_ell.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,

@@ -15,11 +15,10 @@ ROWS = [
     ["kernels", "runtime"],
     ["operators"],
     ["functions", "epilogue"],
-    ["sparse"],
     ["tuning"],
     ["export"],
     ["cli", "integrations"],
-    ["nn"],
+    ["nn", "sparse"],
 ]
 ROW_OF = {name: row for row, names in enumerate(ROWS) for name in names}
 

@@ -2,10 +2,16 @@
 
 from typing import Any
 
+from .functions import compress as _compress
+from .integrations import public
 from .operators.sparse import blocked_ell_operators as _  # noqa: F401 (it registers them)
 from .operators.sparse.blocked_ell import BlockedEll
+from .operators.sparse.two_four import Compressed
 
-__all__ = ["BlockedEll", "blocked_ell"]
+__all__ = ["BlockedEll", "Compressed", "blocked_ell", "compress", "decompress"]
+
+compress, decompress = public(_compress.compress), public(_compress.decompress)
+compress.__module__ = decompress.__module__ = __name__
 
 
 def blocked_ell(values: Any, columns: Any, k: int) -> BlockedEll:

@@ -9,7 +9,9 @@ from tests.support import integers
 
 A, B = integers(16, 16, dtype=np.float16), integers(16, 8, dtype=np.float16)
 WIDE = A.astype(np.float64)
+TWO_FOUR = np.tile(np.float16([1, 0]), 8) * A
 CALLS = {
+    "2:4": (lambda a, b: ws.matmul(ws.sparse.compress(a), b), (TWO_FOUR, B), TWO_FOUR.astype(np.float64) @ B),
     "blocked-ell": (
         lambda a, b, columns: ws.matmul(ws.sparse.blocked_ell(a, columns, 16), b),
         (A, B, np.array([[1, 0]], np.int32)),

@@ -1,10 +1,13 @@
 """One configuration of the general GEMM, and what follows from it."""
 
 from dataclasses import dataclass
+from typing import Any, Literal
 
 from ..arch import REGISTER_FILE, WARP
-from ..parts import PersistentScheduler, TilePerBlock, WarpMainloop
+from ..parts import DequantizingLoader, PersistentScheduler, Quantized, ThreadLoader, TilePerBlock, WarpMainloop
 from ..parts.epilogue import Graph
+from ..parts.gathering_loader import thread_loader
+from ..parts.indexed import unwrapped
 from ..parts.precision import Precision
 
 
@@ -23,6 +26,18 @@ class GeneralConfig:
     scheduler: type[PersistentScheduler] = TilePerBlock
     out_block: int = 0
     """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
+
+    def loader(self, matrix: Any, side: Literal["m", "n"], rows: int) -> ThreadLoader:
+        if isinstance(tensor := unwrapped(matrix)[0], Quantized):
+            assert self.precision.operand
+            tile = self.mainloop.arrange(self.precision.operand, rows, self.tile[2], k_major=True)
+            return DequantizingLoader(matrix, side, tile, self.threads)
+        tile = self.mainloop.arrange(tensor.dtype, rows, self.tile[2], k_major=tensor.contiguous_mode != 0)
+        if (found := thread_loader(matrix, side, tile, self.threads)).count < self.threads:
+            raise ValueError(
+                f"a {rows} x {self.tile[2]} tile of {tensor.dtype.name} is too small for {self.threads} threads"
+            )
+        return found
 
     @property
     def threads(self) -> int:

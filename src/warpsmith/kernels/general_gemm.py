@@ -1,14 +1,12 @@
 """The GEMM for any card and any type: threads load a ring of stages, and warps multiply by mma.sync or by FMA."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, launch, wait_for_previous_kernel
-from ..parts import Cluster, DequantizingLoader, Indexed, Multistage, Quantized, ThreadLoader
+from ..parts import Cluster, Indexed, Multistage
 from ..parts.epilogue import Epilogue, Graph
-from ..parts.gathering_loader import thread_loader
-from ..parts.indexed import unwrapped
 from .general_config import GeneralConfig
 from .wgmma_gemm import NOTHING, Matrix
 
@@ -35,19 +33,7 @@ def general_gemm(
     scheduler = config.scheduler((m, n, k, batches), (tile_m, tile_n, tile_k), Cluster(), config.band, **scheduling)
     launch(blocks=scheduler.blocks, threads=config.threads, blocks_per_sm=config.blocks_per_sm)
 
-    def loader(matrix: Any, side: Literal["m", "n"], rows: int) -> ThreadLoader:
-        if isinstance(tensor := unwrapped(matrix)[0], Quantized):
-            assert config.precision.operand
-            tile = config.mainloop.arrange(config.precision.operand, rows, tile_k, k_major=True)
-            return DequantizingLoader(matrix, side, tile, config.threads)
-        tile = config.mainloop.arrange(tensor.dtype, rows, tile_k, k_major=tensor.contiguous_mode != 0)
-        if (found := thread_loader(matrix, side, tile, config.threads)).count < config.threads:
-            raise ValueError(
-                f"a {rows} x {tile_k} tile of {tensor.dtype.name} is too small for {config.threads} threads"
-            )
-        return found
-
-    a_loader, b_loaders = loader(a, "m", tile_m), [loader(b, "n", tile_n) for b in rights.values()]
+    a_loader, b_loaders = config.loader(a, "m", tile_m), [config.loader(b, "n", tile_n) for b in rights.values()]
     ring = Multistage(config.stages, (a_loader, *b_loaders))
     mainloop = config.mainloop(config.precision, config.warps, a_loader, b_loaders)
     epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), config.fragment_width(len(rights), graph), working)

@@ -63,7 +63,7 @@ class Call:
     @classmethod
     def of(cls, function: Callable[..., Any], named: dict[str, Any]) -> tuple[Self, list[Any]]:
         """The call, and its arrays."""
-        if named["out"] is not None:
+        if named.get("out") is not None:
             raise ValueError("`out` is to be overwritten, and JAX arrays are immutable; leave it out")
         if isinstance(epilogue := named.get("epilogue"), EpilogueArguments):
             raise ValueError("`epilogue` overwrites its `D`, and JAX arrays are immutable; pass a function instead")

@@ -44,7 +44,8 @@ def enrol(call: Call, operands: tuple[Operand, ...], device: Device) -> tuple[st
     slots: list[Any] = [x.slot for x in results]
     digest = sha256(repr((call.tree, call.spelling, call.simulator, operands)).encode()).hexdigest()
     name = f"{call.function.__name__}-{digest[:32]}"
-    _JOBS.setdefault(name, _Job(call, operands, sorted(range(len(slots)), key=slots.__getitem__)))
+    allocated = (i for i, slot in enumerate(slots) if slot not in range(len(operands)))
+    _JOBS.setdefault(name, _Job(call, operands, sorted(allocated, key=slots.__getitem__)))
     return name, results
 
 

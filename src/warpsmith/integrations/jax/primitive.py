@@ -49,7 +49,8 @@ def _lower(context: Any, *values: Any, call: Call, platform: str) -> Any:
     name, buffers = handler.enrol(call, operands, device)
     # XLA cancels a result's transpose against the caller's own, where for a result's layout it would make a copy.
     stored = [x.update(shape=[x.shape[i] for i in y.axes]) for x, y in zip(context.avals_out, buffers, strict=True)]
-    lower = jax.ffi.ffi_lowering(handler.TARGET, operand_layouts=layouts)
+    handed_back = {x.slot: i for i, x in enumerate(buffers) if x.slot in range(len(operands))}
+    lower = jax.ffi.ffi_lowering(handler.TARGET, operand_layouts=layouts, operand_output_aliases=handed_back)
     returned = lower(context.replace(avals_out=stored), *passed, call=name)
     return [_transposed(x, np.argsort(y.axes).tolist()) for x, y in zip(returned, buffers, strict=True)]
 

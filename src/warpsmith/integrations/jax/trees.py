@@ -9,6 +9,7 @@ from ...functions.traced import Traced
 from ...operators.operand import DenseTensor
 from ...operators.scaled import ARRAYS, ScaledOperand
 from ...operators.sparse.blocked_ell import BlockedEll
+from ...operators.sparse.two_four import Compressed
 
 _TRAITS = "mode", "swizzle", "element", "scale_element", "k_axis"
 
@@ -44,3 +45,4 @@ register_dataclass(Traced, data_fields=["operands"], meta_fields=["graph", "axes
 register_pytree_with_keys(ScaledOperand, _scaled_parts, _scaled)
 _register(Indexed, "array", "index")
 _register(BlockedEll, "values", "columns")
+_register(Compressed, "values", "metadata")
