@@ -5,6 +5,7 @@ from typing import Any
 
 from ...runtime.overlap import Argument
 from ..problem import GemmProblem
+from ..scaled import ScaledOperand
 
 Parts = Mapping[str, Argument]
 """Its `arrays`, as a call has described them."""
@@ -14,6 +15,11 @@ class SparseOperand:
     shape: tuple[int, ...]
     """That of the matrix which it stands for."""
 
+    @property
+    def scaled(self) -> ScaledOperand | None:
+        """The stored elements, if they are quantised. Its arrays are then the first of `arrays`."""
+        return None
+
     def arrays(self) -> dict[str, Any]:
         """By name, with the stored elements first."""
         raise NotImplementedError
@@ -21,7 +27,7 @@ class SparseOperand:
     @property
     def traits(self) -> Hashable:
         """All else that a plan depends on."""
-        return type(self), self.shape
+        return type(self).__name__, self.shape
 
     def stand_in(self, label: str, parts: Parts) -> Argument:
         """A dense matrix of its shape and type, for the call to be checked and posed with."""
