@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, launch, wait_for_previous_kernel
-from ..parts import Cluster, DequantizingLoader, Indexed, Multistage, Quantized, ThreadLoader
+from ..parts import Cluster, DequantizingLoader, Indexed, Multistage, Quantized, ThreadLoader, WarpMainloop
 from ..parts.epilogue import Epilogue, Graph
 from ..parts.gathering_loader import thread_loader
 from ..parts.indexed import unwrapped
+from ..parts.passes import Passes, RingOfPasses, in_each_pass
 from .general_config import GeneralConfig
 from .wgmma_gemm import NOTHING, Matrix
 
@@ -18,7 +19,7 @@ def general_gemm(
     graph: Graph,
     reduced: Mapping[str, str],
     working: DType,
-    lefts: Mapping[str, Matrix],
+    lefts: Mapping[str, Matrix | Passes],
     rights: Mapping[str, Matrix],
     inputs: Mapping[str, Tensor | Indexed | Value],
     outputs: Mapping[str, Matrix],
@@ -47,9 +48,15 @@ def general_gemm(
             )
         return found
 
-    a_loader, b_loaders = loader(a, "m", tile_m), [loader(b, "n", tile_n) for b in rights.values()]
-    ring = Multistage(config.stages, (a_loader, *b_loaders))
-    mainloop = config.mainloop(config.precision, config.warps, a_loader, b_loaders)
+    def mainloop_of(left: Any, *weights: Any) -> WarpMainloop:
+        a_loader, b_loaders = loader(left, "m", tile_m), [loader(b, "n", tile_n) for b in weights]
+        return config.mainloop(config.precision, config.warps, a_loader, b_loaders)
+
+    mainloop, *_ = mainloops = [mainloop_of(*matrices) for matrices in in_each_pass(a, *rights.values())]
+    if isinstance(a, Passes):
+        ring: Multistage = RingOfPasses(config.stages, a, mainloops)
+    else:
+        ring = Multistage(config.stages, (mainloop.a, *mainloop.weights))
     epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), config.fragment_width(len(rights), graph), working)
     wait_for_previous_kernel()
 

@@ -122,12 +122,14 @@ class GroupedScheduler(PersistentScheduler):
     def _tile_of(self, group: Value, spans: Spans, from_the_end: Value) -> Tile:
         """An empty K still has a step, of zeros."""
         (rows, columns), begins = self._patches_of(spans), [begin for begin, _ in (self.whole | spans).values()]
-        # A thin last band would read all of B again, for few rows.
-        bands = Bands(rows, columns, ceil_div(rows, maximum(rows // self.band, 1)), known_to_host=False)
-        m, n = self._corner(*bands.place(from_the_end + rows * columns))
+        m, n = self._corner(*self._bands_of(spans, rows, columns).place(from_the_end + rows * columns))
         steps = maximum(ceil_div(spans["k"][1] - begins[2], self.tile[2]), 1) if "k" in spans else self.steps
         ends = Ends(**{axis: end for axis, (_, end) in spans.items()})
         return Tile(begins[0] + m, begins[1] + n, group, 0, steps, ends=ends, k_origin=begins[2])
+
+    def _bands_of(self, spans: Spans, rows: Value, columns: Value) -> Bands:
+        """A thin last band would read all of B again, for few rows."""
+        return Bands(rows, columns, ceil_div(rows, maximum(rows // self.band, 1)), known_to_host=False)
 
     def _patches_of(self, spans: Spans) -> tuple[Value, Value]:
         m, n, _ = (end - begin for begin, end in (self.whole | spans).values())

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import product
 from math import gcd
+from typing import Any
 
 from ..dtypes import DType, u8
 from ..lang import (
+    Bundle,
     Tensor,
     TensorSpec,
     Value,
@@ -27,7 +30,7 @@ from ..lang import (
 )
 from ..layout import Layout
 from .indexed import Indexed, unwrapped
-from .region import WARP_ROWS, Fragment, lane_row, lane_vector
+from .region import WARP_ROWS, Fragment, LaneRow, lane_row, lane_vector
 from .unfolded import Unfolded
 
 _ROW_BYTES = 128
@@ -187,10 +190,49 @@ class TmaStore:
                     tma.commit()
 
 
+@dataclass(frozen=True)
+class Triangle(Bundle):
+    """An (N, N, batch) output of which only one triangle is written, with the diagonal."""
+
+    tensor: Any
+    lower: bool
+
+    @property
+    def dtype(self) -> Any:
+        return self.tensor.dtype
+
+    @property
+    def shape(self) -> Any:
+        return self.tensor.shape
+
+
+class TriangleStore:
+    """A fragment that lies within the triangle is stored as usual. On the diagonal, each lane stores what it should."""
+
+    def __init__(self, triangle: Triangle, width: int, staging: Staging | None, ragged: str) -> None:
+        self.triangle, self.usual = triangle, store_for(triangle.tensor, width, staging, ragged)
+
+    def store(self, fragment: Fragment) -> None:
+        region, (tensor, lower) = fragment.region, vars(self.triangle).values()
+        rows, columns = (region.row, region.row + WARP_ROWS - 1), (region.column, region.column + region.columns - 1)
+        far, near = (rows, columns) if lower else (columns, rows)
+        with when(far[0] >= near[1]):
+            self.usual.store(fragment)
+        with otherwise(), when(far[1] >= near[0]):
+            for i in unrolled(2):
+                row = LaneRow(region, tensor, i)
+                for j in unrolled(region.columns // 4):
+                    below = region.lane_row(i) - region.lane_column(j)
+                    with when(below >= 0 if lower else below <= 0):
+                        row.store(j, fragment.values[j // 2 * 4 + i * 2 + j % 2].to(tensor.dtype))
+
+
 def store_for(
-    tensor: Tensor | Indexed | Unfolded, width: int, staging: Staging | None, ragged: str
-) -> DirectStore | RowStore | LineStore | TmaStore:
+    tensor: Tensor | Indexed | Unfolded | Triangle, width: int, staging: Staging | None, ragged: str
+) -> DirectStore | RowStore | LineStore | TmaStore | TriangleStore:
     """The fastest that can reach the tensor."""
+    if isinstance(tensor, Triangle):
+        return TriangleStore(tensor, width, staging, ragged)
     if isinstance(tensor, Indexed) or not (staging and staging.buffers):
         return DirectStore(tensor)
     if isinstance(tensor, Unfolded):
