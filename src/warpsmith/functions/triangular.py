@@ -42,7 +42,9 @@ def syrk(
     A list of matrices, each with its own N and K, gives a list; `out`, `c`, `alpha` and `beta` may then be lists too.
     `a` is bf16, f16, f32 or f64, and the rest is as in `matmul`.
     """
-    return _run("syrk", (a,), (lower, "left", False), out, linear_operands(c, alpha, beta, None), (out_dtype, precision))
+    return _run(
+        "syrk", (a,), (lower, "left", False), out, linear_operands(c, alpha, beta, None), (out_dtype, precision)
+    )
 
 
 def syr2k(
@@ -149,16 +151,24 @@ def _pose(asked: TriangularRecipe, given: tuple[Any, ...], options: Options) -> 
         _check_matrix(x, seen)
     left, right = _factors(asked, a, b)
     try:
-        shape = (*np.broadcast_shapes(a.array.shape[:-2], b.array.shape[:-2]), left.array.shape[-2], right.array.shape[-1])
+        shape = (
+            *np.broadcast_shapes(a.array.shape[:-2], b.array.shape[:-2]),
+            left.array.shape[-2],
+            right.array.shape[-1],
+        )
     except ValueError:
-        raise ValueError(f"the batch axes do not broadcast: {_shapes(a, b)}. Each must be equal in both, or 1") from None
+        raise ValueError(
+            f"the batch axes do not broadcast: {_shapes(a, b)}. Each must be equal in both, or 1"
+        ) from None
     frames = views.frames(asked.graph, shape, shapes_of(seen.inputs))
     outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, b), {})), out_dtype)
     for x in (*seen.arguments.values(), *outputs.values()):
         if x.label in seen.indices or x.label in seen.encodings:
             raise TypeError(f"`{x.label}` is indexed or quantised, and `{asked.routine}` takes only plain arrays")
     controls = GemmControls(precision)
-    plain = GemmProblem.pose(left, {"b": right}, shape, asked.graph, seen.inputs, outputs, False, controls, {}, {}, None)
+    plain = GemmProblem.pose(
+        left, {"b": right}, shape, asked.graph, seen.inputs, outputs, False, controls, {}, {}, None
+    )
     return Posed(_with_triangle(asked, plain, bool(seen.allocators)), seen.framework, seen.device, seen.allocators)
 
 

@@ -17,5 +17,5 @@ class PassesConfig(WgmmaConfig):
 
     @property
     def producer_registers(self) -> int:
-        """It keeps each pass's place."""
-        return 88 if self.copies else 40
+        """Threads that copy keep their addresses in each pass's matrices."""
+        return 88 if self.copies else super().producer_registers

@@ -19,6 +19,7 @@ from .schedule import GemmLaunches, Reader
 from .triangular_problem import TriangularProblem
 
 _SHORT_K_BAND = 4
+_MIXED: dict[Any, type] = {}
 
 
 class TriangularLaunches(GemmLaunches):
@@ -45,12 +46,14 @@ class TriangularLaunches(GemmLaunches):
     def _prepare(self) -> None:
         problem, config = self.problem, self.config
         if isinstance(config, WgmmaConfig):
-            mainloop = MirroringMainloop.over(config.mainloop) if problem.routine == "symm" else config.mainloop
-            config = PassesConfig(**vars(config) | {"mainloop": mainloop})
+            config = PassesConfig(**vars(config))
+            if problem.routine == "symm":
+                config = replace(config, mainloop=mixed(MirroringMainloop, config.mainloop))
         if problem.is_update:
-            config = replace(config, scheduler=TriangleScheduler.over(config.scheduler, problem.lower))
+            config = replace(config, scheduler=mixed(TriangleScheduler, config.scheduler, LOWER=problem.lower))
         elif problem.routine == "trmm":
-            config = replace(config, scheduler=ShortKScheduler.over(config.scheduler, problem.lower), band=_SHORT_K_BAND)
+            scheduler = mixed(ShortKScheduler, config.scheduler, LOWER=problem.lower)
+            config = replace(config, scheduler=scheduler, band=_SHORT_K_BAND)
         self.config = config
         if problem.clears and (out := problem.stored):
             self.add(clear_other_triangle, problem.lower, Passed(epilogue_type(out.array, written=True), out))
@@ -95,3 +98,9 @@ class TriangularLaunches(GemmLaunches):
         if self.problem.is_update:
             outputs = {name: Triangle(out, self.problem.lower) for name, out in outputs.items()}
         return reduced, inputs, outputs
+
+
+def mixed(part: type, base: type, **constants: Any) -> Any:
+    """The class in which `part` overrides `base`. There is one for each, as programs are cached by configuration."""
+    key = part, base, *constants.items()
+    return _MIXED.setdefault(key, type(part.__name__, (part, base), constants))

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import pairwise
 from typing import Any
 
@@ -82,7 +81,8 @@ class AroundDiagonal(Passes):
 
 
 def _cut(tile: Tile, *steps: Value) -> list[Tile]:
-    edges = tile.k_begin, *(minimum(maximum(step, tile.k_begin), tile.k_end) for step in steps), tile.k_end
+    inner = (minimum(maximum(step, tile.k_begin), tile.k_end) for step in steps)
+    edges: list[Any] = [tile.k_begin, *inner, tile.k_end]
     return [tile._replace(k_begin=begin, k_end=end) for begin, end in pairwise(edges)]
 
 
@@ -132,17 +132,13 @@ class PassesLoader(MatrixLoader):
 
 class MirroringMainloop(WgmmaMainloop):
     """For an A whose passes differ in layout, as a matrix and its transpose do. Each has a loop of its own, since the
-    layout is part of the instruction. It stands `over` a mainloop that can read either."""
+    layout is part of the instruction. It is mixed into a mainloop that can read either."""
 
     a: PassesLoader
 
-    @classmethod
-    @cache
-    def over(cls, mainloop: type[WgmmaMainloop]) -> type[WgmmaMainloop]:
-        return type(cls.__name__, (cls, mainloop), {})
-
     def _steps(self, tile: Tile) -> Iterator[Value]:
-        for self.filler, part in self.a.passes(tile):
+        for loader, part in self.a.passes(tile):
+            self.filler = loader
             yield from loop(part.k_begin, part.k_end)
 
     def _own_rows(self, slot: Slot) -> Sequence[Tensor | Value]:

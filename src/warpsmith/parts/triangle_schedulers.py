@@ -1,25 +1,19 @@
 """Schedulers for a result that is a triangle, and for an A that is one."""
 
 from collections.abc import Iterator
-from functools import cache
 from math import lcm
 from typing import Any
 
 from ..dtypes import f32, i32
-from ..lang import Value, block_count, block_index, ceil_div, constant, loop, math, minimum, when, where
+from ..lang import Value, block_count, block_index, ceil_div, constant, loop, math, minimum, on_host, when, where
 from .grouped_scheduler import Spans
 from .scheduler import PersistentScheduler, Tile
 
 
 class Triangular(PersistentScheduler):
-    """It changes which tiles there are, and leaves the sharing of them to the scheduler that it stands `over`."""
+    """It changes which tiles there are, and leaves the sharing of them to the scheduler that it is mixed into."""
 
     LOWER = True
-
-    @classmethod
-    @cache
-    def over(cls, scheduler: type[PersistentScheduler], lower: bool) -> type[PersistentScheduler]:
-        return type(cls.__name__, (cls, scheduler), {"LOWER": lower})
 
     @property
     def patch(self) -> tuple[int, int]:
@@ -58,7 +52,7 @@ def _above(row: Value) -> Value:
 
 
 def _row_of(number: Value) -> Value:
-    """In a lower triangle that is numbered row by row. The root is inexact, so it aims between that row and the next."""
+    """In a lower triangle, numbered row by row. The root, even an inexact one, gives that row or the next."""
     guess = math.sqrt(2 * number.to(f32)).to(i32)
     return guess - (_above(guess) > number)
 
@@ -68,7 +62,8 @@ class TriangleScheduler(Triangular):
 
     def __init__(self, problem: tuple[Value, Value, Value, Value], *arguments: Any, **others: Any) -> None:
         super().__init__(problem, *arguments, **others)
-        self.bands = self._triangle(problem[0])
+        self.bands: Any = self._triangle(problem[0])
+        self.bands.size = on_host(self.bands.size)
 
     def _triangle(self, n: Value) -> Any:
         side = max(self.patch)
