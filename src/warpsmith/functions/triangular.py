@@ -1,27 +1,19 @@
 """BLAS's products with a triangle: `syrk`, `syr2k`, `trmm` and `symm`."""
 
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from ..dtypes import bf16, f16, f32, f64
-from ..operators import triangular, views  # noqa: F401 (it registers its operators)
-from ..operators.controls import GemmControls
-from ..operators.matrices import natural_mode, transposed
-from ..operators.offers import offer_for
-from ..operators.problem import GemmProblem, kinds_of, shapes_of
-from ..operators.triangular_problem import Routine, TriangularProblem
+from ..operators.triangular_problem import Routine
 from ..parts.epilogue.linear import linear
 from ..parts.epilogue.terms import Trace
-from ..runtime.overlap import Argument
 from .calls import call
-from .described import Described
 from .matmul import linear_operands
-from .posing import Options, Posed, pose
+from .posing import Options
 from .problem_lists import call_each
-from .recipes import Recipe, recipe
+from .recipes import recipe
+from .triangular_posing import TriangularRecipe
 
 
 def syrk(
@@ -105,23 +97,15 @@ def symm(
     return _run("symm", (a, b), (lower, side, False), out, operands, (out_dtype, precision))
 
 
-@dataclass(frozen=True, eq=False)
-class TriangularRecipe(Recipe):
-    routine: Routine
-    lower: bool
-    side: str
-    unit: bool
-
-
 def _run(
     routine: Routine,
     matrices: tuple[Any, ...],
-    shape: tuple[Any, Any, Any],
+    triangle: tuple[Any, Any, Any],
     out: Any,
     operands: dict[str, Any],
     options: Options,
 ) -> Any:
-    lower, side, unit = shape
+    lower, side, unit = triangle
     for name, flag in (("lower", lower), ("unit_diagonal", unit)):
         if not isinstance(flag, bool | np.bool_):
             raise TypeError(f"`{name}` must be True or False, not {flag!r}")
@@ -141,69 +125,3 @@ def _recipe(routine: Routine, present: tuple[str, ...], lower: bool, side: str, 
     trace = Trace()
     plain = recipe(trace, () if routine == "syrk" else ("b",), {"out": linear(trace, present, None)})
     return TriangularRecipe(**vars(plain), routine=routine, lower=lower, side=side, unit=unit)
-
-
-@pose.register
-def _pose(asked: TriangularRecipe, given: tuple[Any, ...], options: Options) -> Posed:
-    seen, (out_dtype, precision) = Described(asked, given), options
-    a, b = seen.arguments[0], seen.arguments[1] if asked.products else seen.arguments[0]._replace(label="a.mT")
-    for x in (a, b):
-        _check_matrix(x, seen)
-    left, right = _factors(asked, a, b)
-    try:
-        shape = (
-            *np.broadcast_shapes(a.array.shape[:-2], b.array.shape[:-2]),
-            left.array.shape[-2],
-            right.array.shape[-1],
-        )
-    except ValueError:
-        raise ValueError(
-            f"the batch axes do not broadcast: {_shapes(a, b)}. Each must be equal in both, or 1"
-        ) from None
-    frames = views.frames(asked.graph, shape, shapes_of(seen.inputs))
-    outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, b), {})), out_dtype)
-    for x in (*seen.arguments.values(), *outputs.values()):
-        if x.label in seen.indices or x.label in seen.encodings:
-            raise TypeError(f"`{x.label}` is indexed or quantised, and `{asked.routine}` takes only plain arrays")
-    controls = GemmControls(precision)
-    plain = GemmProblem.pose(
-        left, {"b": right}, shape, asked.graph, seen.inputs, outputs, False, controls, {}, {}, None
-    )
-    return Posed(_with_triangle(asked, plain, bool(seen.allocators)), seen.framework, seen.device, seen.allocators)
-
-
-def _check_matrix(x: Argument, seen: Described) -> None:
-    if x.array.dtype not in (bf16, f16, f32, f64) or x.label in seen.encodings:
-        held = "quantised" if x.label in seen.encodings else x.array.dtype.name
-        raise TypeError(f"`{x.label}` is {held}, and must be bf16, f16, f32 or f64; convert it")
-    if len(x.array.shape) < 2:
-        raise ValueError(f"`{x.label}` is {x.array.shape}, and must be a matrix; give a vector a second axis")
-
-
-def _factors(asked: TriangularRecipe, a: Argument, b: Argument) -> tuple[Argument, Argument]:
-    """The operands as `matmul` would take them."""
-    (rows, columns), (*batch, down, across) = a.array.shape[-2:], b.array.shape
-    if asked.routine in ("syrk", "syr2k"):
-        if (rows, columns) != (down, across):
-            raise ValueError(f"{_shapes(a, b)}, and both must be (..., N, K)")
-        *between, first, second = b.array.strides
-        return a, b._replace(array=b.array._replace(shape=(*batch, across, down), strides=(*between, second, first)))
-    if rows != columns:
-        raise ValueError(f"`a` is {a.array.shape}, and must be square")
-    if rows != (down if asked.side == "left" else across):
-        lines = "rows" if asked.side == "left" else "columns"
-        raise ValueError(f"{_shapes(a, b)}; with `a` on the {asked.side}, `b` must have {rows} {lines}. See `side`")
-    return (a, b) if asked.side == "left" else (b, a)
-
-
-def _with_triangle(asked: TriangularRecipe, plain: GemmProblem, is_fresh: bool) -> TriangularProblem:
-    """Kernels have the square operand on the left, so one on the right turns the product round."""
-    plain, lower = (plain, asked.lower) if asked.side == "left" else (plain.transposed(), not asked.lower)
-    if asked.routine == "symm" and natural_mode(plain.a.array) == 1:  # its transpose is itself, and halves the kernels
-        plain, lower = replace(plain, a=plain.a._replace(array=transposed(plain.a.array))), not lower
-    clears = is_fresh and asked.routine in ("syrk", "syr2k")
-    return TriangularProblem(**vars(plain), routine=asked.routine, lower=lower, unit=asked.unit, clears=clears)
-
-
-def _shapes(a: Argument, b: Argument) -> str:
-    return f"`a` is {a.array.shape} and `b` is {b.array.shape}"

@@ -4,7 +4,7 @@ from typing import Any
 
 from ..arch import Arch
 from ..runtime.frameworks import Device
-from . import cost, selection
+from . import cost
 from .builtin import BuiltinGemm
 from .forms import Form
 from .general import GeneralGemm
@@ -52,7 +52,6 @@ class GeneralTriangular(TriangularGemm, GeneralGemm):
         return GeneralGemm._arrange(problem) if problem.is_update else problem
 
 
-@selection.able.register
 def able(problem: TriangularProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     check(problem)
     offers = (of_family(family, problem, device.arch.cc, every) for family in (WgmmaTriangular, GeneralTriangular))
