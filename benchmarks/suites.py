@@ -21,6 +21,7 @@ from . import (
     quantize,
     quantized,
     training,
+    triangular,
     tutorial,
 )
 from .case import Case, normal
@@ -115,6 +116,7 @@ SUITES = {
     **conv_quantized.SUITES,
     **fusions.SUITES,
     **chained.SUITES,
+    **triangular.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,

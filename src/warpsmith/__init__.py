@@ -31,6 +31,10 @@ from .integrations.functions import (
     matmul_topk_softmax,
     moe,
     quantize,
+    symm,
+    syr2k,
+    syrk,
+    trmm,
 )
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
@@ -177,6 +181,10 @@ __all__ = [
     "register_heuristic",
     "register_provider",
     "simulator",
+    "symm",
+    "syr2k",
+    "syrk",
+    "trmm",
     "tune",
     "warm_up",
     "workspace",

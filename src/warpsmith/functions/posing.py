@@ -1,6 +1,7 @@
 """From a function's arguments to the problem that they pose, with every check."""
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Posed(NamedTuple):
     """For the slot of each output that the call makes. Each takes any array of the call."""
 
 
+@singledispatch
 def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     """Slots are positions in `given`, and go on with each argument's further arrays, as `arrays_in` lists them."""
     out_dtype, controls = options[0], GemmControls(*options[1:])

@@ -11,6 +11,7 @@ from ..functions import grouped as _grouped
 from ..functions import matmul as _matmul
 from ..functions import moe as _moe
 from ..functions import quantize as _quantize
+from ..functions import triangular as _triangular
 from . import public
 
 matmul, gated_matmul = public(_matmul.matmul), public(_matmul.gated_matmul)
@@ -24,6 +25,8 @@ conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
 matmul_softmax, matmul_topk_softmax = public(_fusions.matmul_softmax), public(_fusions.matmul_topk_softmax)
 matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public(_fusions.matmul_and_sum)
 chained_matmul, chained_conv2d = public(_chained.chained_matmul), public(_chained.chained_conv2d)
+syrk, syr2k = public(_triangular.syrk), public(_triangular.syr2k)
+trmm, symm = public(_triangular.trmm), public(_triangular.symm)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array
     from . import jax  # noqa: F401

@@ -59,6 +59,7 @@ class GemmDesignMetadata(BLASDesignMetadata):
 
 
 class BuiltinGemm(BuiltinOperator[GemmProblem]):
+    LAUNCHES = GemmLaunches
     _problem = staticmethod(gemm_problem)
     _check = staticmethod(check)
 

@@ -91,7 +91,7 @@ class GeneralGemm(BuiltinGemm):
         config = self.design.config
         if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
             config = replace(config, scheduler=PersistentScheduler)
-        launches = GemmLaunches(problem, config, Targets(Arch(self.design.generation), card), earlier)
+        launches = self.LAUNCHES(problem, config, Targets(Arch(self.design.generation), card), earlier)
         a, b = (reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
         launches.read(a, b)
         if config.scheduler is ParallelSplitKScheduler:

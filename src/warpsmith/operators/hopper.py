@@ -169,7 +169,7 @@ class WgmmaGemm(BuiltinGemm):
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         config, work, (problem, modes) = self.config, self.work(problem), self._arrange(problem)
-        launches = GemmLaunches(problem, config, Targets(SM90A, SM90A), earlier)
+        launches = self.LAUNCHES(problem, config, Targets(SM90A, SM90A), earlier)
         a, b = ((partial(by_tma, mode, config.precision is TF32), mode) for mode in modes)
         launches.read(a, b, may_gather=config.precision is not TF32)
         if launches.gathers or problem.members:

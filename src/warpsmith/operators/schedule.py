@@ -142,9 +142,12 @@ class GemmLaunches(Launches):
             return {}
         if groups.offsets:
             return {"groups": Offsets(groups.along, passed_table(groups.offsets))}
-        sizes = [member.size[:3] for member in self.problem.members]
+        sizes = self._sizes()
         table = self.table("sizes", len(sizes), 3, lambda _, entries: [n for size in sizes[entries] for n in size])
         return {"groups": Sizes(Passed(TensorType(i64, "i", "i"), table))}
+
+    def _sizes(self) -> list[tuple[int, ...]]:
+        return [member.size[:3] for member in self.problem.members]
 
     def _scalar(self, slot: int) -> Passed:
         """In a list of problems each has its own, and the slot has them all."""

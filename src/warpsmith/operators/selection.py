@@ -8,7 +8,7 @@ from typing import Any
 from ..runtime import bundles, nvrtc
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
-from . import tuned
+from . import triangular, tuned
 from .attention_operators import MmaAttention, WgmmaAttention, able_to_attend
 from .attention_problem import AttentionProblem
 from .builtin import BuiltinGemm
@@ -28,6 +28,7 @@ from .limits import check, check_conv
 from .operator import Operator
 from .problem import GemmProblem
 from .provider import WarpsmithProvider
+from .triangular_problem import TriangularProblem
 
 FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
 """The first that can run a problem does."""
@@ -48,6 +49,7 @@ def able(problem: object, device: Device, every: bool) -> Sequence[BuiltinOperat
 
 
 able.register(AttentionProblem, able_to_attend)
+able.register(TriangularProblem, triangular.able)
 
 
 def ranked(problem: AnyProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:

@@ -127,7 +127,7 @@ class SteppedMainloop(WgmmaMainloop):
     def start(self, tile: Tile) -> Variable:
         accumulator = registers(self.precision.accumulator, self.rows * self.columns // 128, fill=0)
         promotes = self.precision.promotes
-        for _ in loop(tile.k_begin, tile.k_end):
+        for _ in self._steps(tile):
             sums = registers(accumulator.dtype, len(accumulator)) if promotes else accumulator
             with self.ring.take() as slot:
                 self._multiply(sums, slot, keep=not promotes)
