@@ -22,6 +22,7 @@ from . import (
     quantize,
     quantized,
     training,
+    triangular,
     tutorial,
     two_four,
 )
@@ -119,6 +120,7 @@ SUITES = {
     **chained.SUITES,
     **two_four.SUITES,
     **blocked_ell.SUITES,
+    **triangular.SUITES,
     "quantize": quantize.CASES,
     "llama": llama.CASES,
     "training": training.CASES,

@@ -31,6 +31,10 @@ from .integrations.functions import (
     matmul_topk_softmax,
     moe,
     quantize,
+    symm,
+    syr2k,
+    syrk,
+    trmm,
 )
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
@@ -178,6 +182,10 @@ __all__ = [
     "register_provider",
     "simulator",
     "sparse",
+    "symm",
+    "syr2k",
+    "syrk",
+    "trmm",
     "tune",
     "warm_up",
     "workspace",
