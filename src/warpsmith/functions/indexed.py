@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..dtypes import is_number
+from .permuted import Permuted
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,8 @@ class Indexed:
             raise TypeError(f"`axis` must be an int, not {self.axis!r}")
         if isinstance(self.array, Indexed | list):
             raise TypeError("`array` must be one array or ScaledOperand; only one of its axes can be indexed")
+        if isinstance(self.array, Permuted):
+            raise TypeError("`array` is Permuted, and cannot be indexed too; copy it")
 
 
 @dataclass(frozen=True, eq=False)

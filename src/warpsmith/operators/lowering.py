@@ -20,7 +20,7 @@ from .problem import GemmProblem
 from .symbols import equal, typical
 from .unfoldings import Unfolding
 
-_STRIPS = {128: 1.0, 64: 1.15, 32: 1.6, 16: 2.5}
+STRIPS = {128: 1.0, 64: 1.15, 32: 1.6, 16: 2.5}
 """By its bytes: what a byte costs, if TMA loads it in strips of that width."""
 _COPYING = 1.5
 """How much longer a convolution takes if it has to copy its input first."""
@@ -43,7 +43,7 @@ def lowered_with_halo(problem: ConvProblem, taps: int) -> GemmProblem | None:
 
     def lower() -> GemmProblem | None:
         lowering = _Lowering(problem, by_tma=True)
-        least = max(_STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
+        least = max(STRIPS) if problem.direction == "wgrad" else _NARROW_BYTES
         is_wide = lowering.strip * lowering.size >= least
         if problem.direction == "wgrad" and problem.out_format:  # a halo's columns change tap within a block
             return None
@@ -102,7 +102,7 @@ class _Lowering:
         """Of one group: those that are summed over in the patches, and those of the image."""
         self.windows = problem.windows[::-1]
         self.pixels = (problem.shapes.input if is_backward else problem.shapes.output)[:1:-1]
-        self.strips = {n // self.size: cost for n, cost in _STRIPS.items() if by_tma or n == tma.ALIGNMENT}
+        self.strips = {n // self.size: cost for n, cost in STRIPS.items() if by_tma or n == tma.ALIGNMENT}
         self.together, first = 1, self.windows[0]
         self.block = problem.out_format.block[1] if problem.out_format else 1
         """The result's channels that share a scale. They must be neighbouring columns of one batch."""
@@ -153,7 +153,7 @@ class _Lowering:
     def _as_stored(self) -> Unfolding:
         """A tap's channels are padded to whole strips, or narrow groups are merged until they fill one."""
         problem, channels, groups = self.problem, self.channels, self.problem.groups
-        most = min(max(_STRIPS) // self.size // max(channels, 1), 2 * _WIDE // max(self.features, 1)) if channels else 1
+        most = min(max(STRIPS) // self.size // max(channels, 1), 2 * _WIDE // max(self.features, 1)) if channels else 1
         least, is_wgrad = self._fewest_together(), problem.direction == "wgrad"
         most = 1 if is_wgrad and problem.out_format else most
         costs = {

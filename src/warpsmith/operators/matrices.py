@@ -12,7 +12,7 @@ from .symbols import divisor, equal, typical
 
 _BATCH_LETTERS = "lhg" + "".join(letter for letter in ascii_letters if letter not in "lhgmnkrc")
 """They name a kernel's parameters, as do those of rows and columns. 2^31 batches have fewer modes than this."""
-_TMA_MODES = 5
+TMA_MODES = 5
 """The most that a tensor map has."""
 
 
@@ -99,7 +99,7 @@ def alignment(matrix: Array, mode: int) -> int:
 
 def tma_modes(matrix: Array) -> list[int]:
     """Those of the first two modes that TMA can take as the contiguous one, the second first."""
-    return [mode for mode in (1, 0) if len(matrix.shape) <= _TMA_MODES and alignment(matrix, mode) == TMA_ALIGNMENT]
+    return [mode for mode in (1, 0) if len(matrix.shape) <= TMA_MODES and alignment(matrix, mode) == TMA_ALIGNMENT]
 
 
 def epilogue_type(matrix: Array, written: bool, ragged: str = "") -> TensorType:
@@ -110,7 +110,7 @@ def epilogue_type(matrix: Array, written: bool, ragged: str = "") -> TensorType:
     size, (down, across) = matrix.dtype.itemsize, matrix.strides[:2]
     broadcast = "" if written else "m" * (down == 0) + "n" * (across == 0)
     aligned = min(alignment(matrix, 1), size) if ragged == "n" else alignment(matrix, 1)
-    is_beyond_tma = len(matrix.shape) > _TMA_MODES or matrix.is_uneven
+    is_beyond_tma = len(matrix.shape) > TMA_MODES or matrix.is_uneven
     if written and is_beyond_tma:  # a promise of TMA's alignment would have TMA store it
         aligned = min(aligned, TMA_ALIGNMENT // 2)
     is_transposed = written and size == 2 and (not aligned or matrix.shape[1] == 1) and 0 in tma_modes(matrix)

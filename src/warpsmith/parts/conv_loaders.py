@@ -9,6 +9,7 @@ from ..lang import Tensor, Value, tma, where
 from ..layout import Layout, coalesce, make_layout
 from .cluster import Share
 from .loaders import BoxLoader
+from .nested_loader import Nested, NestedLoader
 from .pipeline import Slot
 from .scheduler import Tile
 from .unfolded import Coordinates, Index, Unfolded
@@ -118,4 +119,6 @@ class FilterLoader(BoxLoader):
 
 
 def unfolding_tma_loader(matrix: Unfolded, side: Literal["m", "n"], rows: int, k: int, share: Share) -> BoxLoader:
+    if isinstance(matrix, Nested):
+        return NestedLoader(matrix, side, rows, k, share)
     return (Im2colLoader if "n" in matrix.rule.axes else FilterLoader)(matrix, side, rows, k, share)

@@ -25,6 +25,11 @@ class UnfoldingLoader(ThreadLoader):
         self.down, self.along = (sorted(set(each)) for each in zip(*self.displacements, strict=True))
         self.pending: list[tuple[Transform, Value]] = []
 
+    @property
+    def _wants_many_lines(self) -> bool:
+        """A thread places each of its rows and columns, so its single elements had better lie in a square."""
+        return self.transposes or self.vector == 1
+
     def aim(self, tile: Tile) -> None:
         (first_row, self.batch), self.k_begin = tile.operand(self.side), tile.k_begin
         self.origin = self.matrix.place(2, self.batch)
