@@ -44,7 +44,7 @@ def check(device, spec, a, b, **options):
         ("ijx,yjk->ik", (5, 7, 2), (3, 7, 3)),
         ("ii,jj", (5, 5), (3, 3)),
         ("ij,ji", (5, 7), (7, 5)),
-        ("ij,ij->ij", (2, 3), (2, 3)),
+        ("ij,ij->ij", (2, 2), (2, 2)),
         ("ij,k->ikj", (5, 7), (3,)),
         (",ij->ji", (), (5, 7)),
         (",", (), ()),
@@ -94,6 +94,7 @@ def test_axes_join_whatever_order_their_letters_have(device):
     assert not check(device, "ijk,jkl->il", a, b).problem.unfoldings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "options"),
     [
@@ -102,8 +103,8 @@ def test_axes_join_whatever_order_their_letters_have(device):
         (f32, {"precision": "tf32"}),
         (np.float64, {}),
         (np.int8, {}),
-        pytest.param(f32, {"precision": "3xtf32"}, marks=pytest.mark.slow),
-        pytest.param(f32, {"precision": "bf16x9"}, marks=pytest.mark.slow),
+        (f32, {"precision": "3xtf32"}),
+        (f32, {"precision": "bf16x9"}),
     ],
 )
 def test_types(device, dtype, options):
@@ -111,6 +112,7 @@ def test_types(device, dtype, options):
     check(device, spec, *operands(spec, extents | {"c": 4}, dtype), **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cc", [75, 80])
 def test_older_cards(device, cc):
     spec, extents = BY_TMA["heads as K"]

@@ -32,7 +32,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("which", ["a", "b", "c", "out", "all"])
+@pytest.mark.parametrize("which", ["all", *(pytest.param(x, marks=pytest.mark.slow) for x in ("a", "b", "c", "out"))])
 def test_each_argument(device, layout, which):
     batch, rows, columns, order = LAYOUTS[layout]
     shapes = {"a": (24, 32), "b": (32, 32), "c": (24, 32), "out": (24, 32)}

@@ -53,31 +53,25 @@ class Loop(NamedTuple):
 def arranged(
     modes: Mapping[str, Mode], operands: Sequence[str], sizes: Mapping[str, int], by_tma: bool
 ) -> dict[str, Mode]:
-    """For the arrays that share a mode, by label. The larger of the `operands` comes first.
+    """For the arrays that share a mode, by label. If two cut it at places that do not divide each other, it stays.
 
-    `sizes` has the bytes of an element, for those and then for the result, if that has the mode.
-
-    If two arrays cut the mode at places that do not divide each other, it stays as it is.
+    `sizes` has the bytes of an element: for the `operands`, larger first, and then for the result if it has the mode.
     """
     if not (loops := _shared_loops(modes)):
         return dict(modes)
-    # The axes along which arrays are contiguous lead, and the others lie as they do in an operand.
-    leads = {x: loop for x in sizes for loop in loops[::-1] if loop.strides[x] == 1}
-    guide, firsts = next((x for x in operands if x in leads), operands[0]), list(leads.values())[: len(operands)]
-    loops.sort(key=lambda x: ((firsts + [x]).index(x) if x in firsts else 2, abs(x.strides[guide]) or inf))
+    # Loops along which an array is contiguous lead, and the others lie as they do in an operand.
+    leads = {x: loop for x in sizes for loop in loops if loop.strides[x] == 1}
+    guide, firsts = next((x for x in operands if x in leads), operands[0]), [*leads.values()][: len(operands)]
+    loops.sort(key=lambda x: ([x is not first for first in firsts], abs(x.strides[guide]) or inf))
     block: tuple[int, ...] = ()
-    if by_tma and not all(_seen(loops, x, ()).is_boxed for x in operands):
+    if by_tma and not all(_seen(loops, x).is_boxed for x in operands):
         contiguous = {x: sizes[x] for x, loop in leads.items() if loop is loops[0]}
         loops, block = _in_blocks(loops, max(BLOCK, LINE // sizes[guide]), contiguous, operands)
-    elif len(firsts) == 2 and firsts[0] is not firsts[1] and CROSS:
-        # The operands are contiguous along different axes of K. A step takes a piece of each, and so whole vectors.
-        block = (ALIGNMENT // sizes[guide],) * 2
-        if _seen(loops, guide, block).extent > 1.25 * modes[guide].extent:
-            block = ()
+    elif firsts and firsts[0] is not firsts[-1]:
+        # The operands are contiguous along different loops of K, so a step had better take a vector's length of each.
+        square = (ALIGNMENT // sizes[guide],) * 2
+        block = square if _seen(loops, guide, square).extent <= 1.5 * modes[guide].extent else ()
     return {label: _seen(loops, label, block) for label in modes}
-
-
-CROSS = True
 
 
 def _shared_loops(modes: Mapping[str, Mode]) -> list[Loop]:
@@ -89,11 +83,11 @@ def _shared_loops(modes: Mapping[str, Mode]) -> list[Loop]:
     return [Loop(end // start, {label: x(start) for label, x in layouts.items()}) for start, end in pairwise(ends)]
 
 
-def _seen(loops: Sequence[Loop], label: str, block: tuple[int, ...]) -> Mode:
+def _seen(loops: Sequence[Loop], label: str, block: tuple[int, ...] = ()) -> Mode:
     """Outside the block, an array joins the loops that one stride can walk."""
-    axes = [(x.extent, x.strides[label]) for x in loops]
-    rest = merged(*zip(*axes[len(block) :][::-1], strict=True)) if axes[len(block) :] else []
-    return Mode(axes[: len(block)] + rest, block)
+    inner, outer = loops[: len(block)], loops[len(block) :][::-1]
+    joined = merged([x.extent for x in outer], [x.strides[label] for x in outer]) if outer else []
+    return Mode([(x.extent, x.strides[label]) for x in inner] + joined, block)
 
 
 def _in_blocks(

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from itertools import islice
 from math import prod
 from string import ascii_letters
+from typing import Any
 
 from ..arch import Arch
+from ..dtypes import f64
 from ..lang import ceil_div
 from ..lang.tma import ALIGNMENT
 from ..parts.nested_loader import REACH, Nested
@@ -17,7 +20,7 @@ from ..runtime.frameworks import Device
 from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from . import selection
-from .builtin import BuiltinGemm
+from .builtin_operator import BuiltinOperator
 from .forms import Form
 from .general import GeneralGemm
 from .hopper import WgmmaGemm
@@ -83,7 +86,7 @@ class _Lowering:
 
     def gemm(self) -> NestedProblem:
         problem = self.problem
-        own = {x.name: getattr(problem, x.name) for x in fields(problem)} | {
+        own: dict[str, Any] = {x.name: getattr(problem, x.name) for x in fields(problem)} | {
             "a": self._lowered(problem.a),
             "weights": {name: self._lowered(x) for name, x in problem.weights.items()},
             "inputs": {name: self._lowered(x, is_input=True) for name, x in problem.inputs.items()},
@@ -148,8 +151,22 @@ def _unfolding(x: Argument, rows: Mode, columns: Mode) -> Unfolding:
 
 
 @selection.able.register
-def _able(problem: NestedProblem, device: Device, every: bool) -> list[BuiltinGemm]:
+def _able(problem: NestedProblem, device: Device, every: bool) -> Sequence[BuiltinOperator[Any]]:
+    operands = [problem.unfoldings.get(x.label) for x in (problem.a, problem.b)]
     if problem.by_tma:
-        return selection.able.dispatch(GemmProblem)(problem, device, every)
-    operators = GeneralGemm.of_form(Form.of(problem, problem.stored), None, device.arch.cc, every)
-    return [x for x in operators if not x.objection(problem)]
+        operators = selection.able.dispatch(GemmProblem)(problem, device, every)
+    else:
+        general = GeneralGemm.of_form(Form.of(problem, problem.stored), None, device.arch.cc, every)
+        operators = [x for x in general if not x.objection(problem)]
+    return [x for x in operators if all(map(partial(_has_room, x), operands, x.design.tile_shape))] or operators
+
+
+def _has_room(operator: Any, operand: Unfolding | None, rows: int) -> bool:
+    """In its registers, for the place of each box or vector in a tile of so many `rows`. The others spill."""
+    if not operand:
+        return True
+    is_small = operator.config.accumulator_registers <= 64
+    if isinstance(operator, GeneralGemm):
+        return bool(is_small or (operand.is_aligned and operand.dtype is not f64))
+    takes_few_boxes = not operand.modes[0][0].is_fixed or rows % BLOCK == 0 or BLOCK % rows == 0
+    return takes_few_boxes and (is_small or not operator.config.converts)
