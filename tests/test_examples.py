@@ -44,7 +44,9 @@ def test_the_docs_list_every_example():
     assert not [name for name in EXAMPLES if f"(../examples/{name})" not in page]
 
 
-@pytest.mark.parametrize("name", ["low-precision.md", "grouped.md", "convolution.md", "fusions.md", "chained.md"])
+@pytest.mark.parametrize(
+    "name", ["low-precision.md", "grouped.md", "convolution.md", "fusions.md", "chained.md", "einsum.md"]
+)
 def test_a_pages_first_program_runs(name):
     page = (ROOT / "docs" / name).read_text(encoding="utf-8")
     exec(page.split("```python\n")[1].split("```")[0], {})

@@ -8,6 +8,7 @@ from . import dtypes, epilogue, lang, layout, parts
 from .errors import CompileError, DeadlockError, DriverError, SimulationError, TraceError
 from .functions import checkpoints
 from .functions.indexed import Indexed
+from .functions.permuted import Permuted
 from .functions.runner import GemmRunner
 from .integrations.functions import (
     attention,
@@ -22,6 +23,7 @@ from .integrations.functions import (
     conv_transpose3d,
     conv_wgrad,
     dequantize,
+    einsum,
     gated_matmul,
     grouped_matmul,
     matmul,
@@ -121,6 +123,7 @@ __all__ = [
     "Operator",
     "OperatorMetadata",
     "PerformanceControls",
+    "Permuted",
     "Provider",
     "RuntimeArguments",
     "ScaleMode",
@@ -152,6 +155,7 @@ __all__ = [
     "conv_wgrad",
     "dequantize",
     "dtypes",
+    "einsum",
     "epilogue",
     "explain",
     "gated_matmul",

@@ -11,6 +11,7 @@ from ..runtime.frameworks import BY_TYPE, wait
 from . import warm
 from .described import first_array
 from .indexed import Grouped, Indexed
+from .permuted import Permuted
 from .posing import Options, Posed, pose
 from .recipes import Recipe
 
@@ -18,14 +19,14 @@ UNPLANNED = KeyError, TypeError, RuntimeError, AttributeError
 """What looking a call up may raise. Planning says what is wrong, where something is."""
 
 
-def call(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Any:
+def call(recipe: Recipe, given: tuple[Any, ...], options: Options, pose: Callable[..., Posed] = pose) -> Any:
     """`given` has what each of the recipe's labels stands for, with None for an output that is to be allocated."""
     key: list[Hashable] = [recipe, options]
     try:
         values = slot_values(given, key)
         run = warm.CALLS[tuple(key)]
     except UNPLANNED:
-        run = warm.remember(tuple(key), _plan(recipe, given, options))
+        run = warm.remember(tuple(key), _plan(recipe, given, pose(recipe, given, options)))
     return run(given, values)
 
 
@@ -40,6 +41,9 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
         elif type(x) is list:
             values.append(addresses := lists.Addresses(x))
             key.append(addresses.signature)
+        elif type(x) is Permuted:
+            key += x.rows, x.columns
+            values += slot_values((x.array,), key)
         elif type(x) in (ScaledOperand, Indexed, Grouped):
             if type(x) is ScaledOperand:
                 held = x.arrays()
@@ -85,8 +89,8 @@ def _out_encodings(posed: Posed) -> list[Encoding]:
     return list(posed.problem.out_encodings.values())
 
 
-def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:
-    problem, framework, device, allocators = posed = pose(recipe, given, options)
+def _plan(recipe: Recipe, given: tuple[Any, ...], posed: Posed) -> Callable[[Any, list[Any]], Any]:
+    problem, framework, device, allocators = posed
     first_output = len(given) - len(recipe.graph.outputs)
     plan = selection.best(problem, device).plan(problem, framework, device, fresh_slots(posed, first_output))
     is_array, waits = BY_TYPE[type(given[0])] is not None, not framework.shares_stream

@@ -11,6 +11,7 @@ from ..formats import FORMATS, FP8, Format
 from ..operators import offers, views
 from ..operators.blueprints import blueprint, has_type
 from ..operators.encodings import Encoding, describe
+from ..operators.nested import Matrix
 from ..operators.offers import Kind, Offer, check_out_dtype
 from ..operators.problem import kinds_of
 from ..operators.quantized_outputs import describe_fresh, describe_output, named_format
@@ -21,12 +22,13 @@ from ..runtime.frameworks import common
 from ..runtime.overlap import Argument
 from ..runtime.program import Array, row_major
 from .indexed import Grouped, Indexed
+from .permuted import Permuted, describe_permuted
 from .placeholders import arrays_in
 from .recipes import Recipe
 
 
 def first_array(given: Any) -> Any:
-    while type(given) in (Indexed, Grouped):
+    while type(given) in (Indexed, Grouped, Permuted):
         given = given.array
     return given[0] if type(given) is list else given.arrays()["quantized"] if type(given) is ScaledOperand else given
 
@@ -46,6 +48,7 @@ class Described:
         self.free_slot, self.first_input, self.first_output = len(given), first_input, first_output
         self.encodings: dict[str, Encoding] = {}
         self.indices: dict[str, Index] = {}
+        self.permuted: dict[str, Matrix] = {}
         self.offsets: Argument | None = None
         for slot, each in entries.items():
             for label, x in each.items():
@@ -114,6 +117,11 @@ class Described:
                 self._argument(label, slot, x.array),
                 checked_table(self._table("offsets", x.offsets)),
             )
+            return argument
+        if type(x) is Permuted:
+            if self.recipe.geometry or self.recipe.products > 1 or type(self.given[0]) is Grouped:
+                raise TypeError(f"`{label}` is Permuted, which only `matmul` takes; copy it")
+            argument, self.permuted[label] = describe_permuted(x, self._argument(label, slot, x.array))
             return argument
         if type(x) is Indexed:
             return self._picked(self._argument(label, slot, x.array), self._table(f"{label}.index", x.index), x.axis)

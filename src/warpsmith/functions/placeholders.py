@@ -14,6 +14,7 @@ from ..runtime.frameworks import BY_TYPE, Device, Framework, common, is_fake
 from ..runtime.program import Array, row_major
 from ..runtime.simulator import settings
 from .indexed import Grouped, Indexed
+from .permuted import Permuted
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def placeholders(labels: Sequence[str], given: Sequence[Any]) -> tuple[Any, ...]
             return replace(x, **{name: placeholder(f"{label}.{name}", part) for name, part in x.arrays().items()})
         if type(x) is Indexed:
             return Indexed(placeholder(label, x.array), placeholder(f"{label}.index", x.index), x.axis)
+        if type(x) is Permuted:
+            return replace(x, array=placeholder(label, x.array))
         if type(x) is Grouped:
             return Grouped(placeholder(label, x.array), placeholder("offsets", x.offsets))
         framework = BY_TYPE[type(x)]
@@ -55,6 +58,8 @@ def arrays_in(label: str, given: Any) -> dict[str, Any]:
     """Of any argument, by the names that errors call them. The first has the argument's own slot."""
     if type(given) is Indexed:
         return arrays_in(label, given.array) | {f"{label}.index": given.index}
+    if type(given) is Permuted:
+        return {label: given.array}
     if type(given) is Grouped:
         return arrays_in(label, given.array) | {"offsets": given.offsets}
     if type(given) is ScaledOperand:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..operators import views
 from ..operators.controls import GemmControls
+from ..operators.nested import nested
 from ..operators.offers import offer_for
 from ..operators.problem import GemmProblem, kinds_of, shapes_of
 from ..operators.tables import Groups, in_one_group
@@ -14,6 +15,7 @@ from ..runtime.frameworks import Device, Framework
 from ..runtime.overlap import Argument
 from .described import Described
 from .images import Images
+from .permuted import modes_in
 from .recipes import Recipe
 
 Options = tuple[Any, ...]
@@ -45,9 +47,13 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     shape = groups.result_shape(*shape[-2:]) if groups else shape
     frames = views.frames(recipe.graph, shape, in_one_group(shapes_of(inputs), groups and groups.count, shape))
     outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, *weights.values()), encodings)), out_dtype)
-    return GemmProblem.pose(
+    problem = GemmProblem.pose(
         a, weights, shape, recipe.graph, inputs, outputs, recipe.merges, controls, encodings, seen.indices, groups
     )
+    if not seen.permuted:
+        return problem
+    has_vector = any(len(arguments[slot].array.shape) == 1 for slot in (0, 1))
+    return nested(problem, modes_in(problem, seen.permuted, recipe, has_vector), seen.device.arch)
 
 
 def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:

@@ -12,6 +12,7 @@ from ..runtime.overlap import Crowd
 from . import warm
 from .calls import UNPLANNED, allocating, fresh_slots, slot_values
 from .described import first_array
+from .permuted import Permuted
 from .posing import Options, Posed, pose
 from .recipes import Recipe
 
@@ -47,6 +48,8 @@ def rows_of(recipe: Recipe, given: tuple[Any, ...]) -> Rows:
 
 def _posed(recipe: Recipe, row: tuple[Any, ...], options: Options, i: int) -> Posed:
     try:
+        if Permuted in map(type, row):
+            raise TypeError("an array is Permuted, which only `matmul` takes; copy it")
         if any(type(x) is list for x in row) or (posed := pose(recipe, row, options)).problem.size[3] != 1:
             raise ValueError("`a` and `b` must be lists of matrices, and these have batch axes; list each matrix")
         check(posed.problem)

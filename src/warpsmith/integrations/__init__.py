@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from ..functions.described import first_array
 from ..functions.indexed import Indexed
+from ..functions.permuted import Permuted
 from ..operators.scaled import ScaledOperand
 from ..runtime.frameworks import NeedsIntegration
 
@@ -49,7 +50,7 @@ def mark_written(torch: Any, out: Any) -> None:
     elif type(out) in (tuple, list):
         for one in out:
             mark_written(torch, one)
-    elif type(out) in (Indexed, ScaledOperand):
+    elif type(out) in (Indexed, Permuted, ScaledOperand):
         mark_written(torch, first_array(out))
 
 

@@ -6,6 +6,7 @@ from ..functions import attention as _attention
 from ..functions import chained as _chained
 from ..functions import conv as _conv
 from ..functions import dequantize as _dequantize
+from ..functions import einsum as _einsum
 from ..functions import fusions as _fusions
 from ..functions import grouped as _grouped
 from ..functions import matmul as _matmul
@@ -19,7 +20,7 @@ quantize, dequantize = public(_quantize.quantize), public(_dequantize.dequantize
 conv1d, conv2d, conv3d = public(_conv.conv1d), public(_conv.conv2d), public(_conv.conv3d)
 conv_transpose1d, conv_transpose2d = public(_conv.conv_transpose1d), public(_conv.conv_transpose2d)
 conv_transpose3d = public(_conv.conv_transpose3d)
-attention = public(_attention.attention)
+attention, einsum = public(_attention.attention), public(_einsum.einsum)
 conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
 matmul_softmax, matmul_topk_softmax = public(_fusions.matmul_softmax), public(_fusions.matmul_topk_softmax)
 matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public(_fusions.matmul_and_sum)

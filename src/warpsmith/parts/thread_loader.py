@@ -43,7 +43,7 @@ class ThreadLoader:
         # Neighbouring threads take a run of one line, no longer than coalescing needs. A thread's further copies then
         # tend to be in its own line, at constant distances. A transposing store wants many lines, to spread over banks.
         lines, length = tile.shape if self.along_k else tile.shape[::-1]
-        coalesced = (_SECTOR_BYTES if self.transposes else BANK_BYTES) // size
+        coalesced = (_SECTOR_BYTES if self._wants_many_lines else BANK_BYTES) // size
         run = gcd(length, max(coalesced, (1 << threads.bit_length() >> lines.bit_length()) * self.vector))
         across = run // self.vector
         down = gcd(lines, threads // across)
@@ -55,6 +55,10 @@ class ThreadLoader:
         self.displacements = [pair if self.along_k else pair[::-1] for pair in further]
         self.own_place = tile.place(self.own_row, self.own_k)
         self.held: list[tuple[Value, int, int, Value]] = []
+
+    @property
+    def _wants_many_lines(self) -> bool:
+        return self.transposes
 
     def begin(self, tile: Tile, destination: Value) -> None:
         """Start the tile's last step. Whatever lies beyond an edge arrives as zeros, and so does an empty step."""

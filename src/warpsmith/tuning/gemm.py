@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..functions.grouped import grouped_matmul
+from ..functions.permuted import Permuted
 from ..functions.placeholders import arrays_in, placeholders
 from ..functions.requests import PRODUCTS, requested
 from ..operators.problem import GemmProblem
@@ -104,6 +105,10 @@ def _posed(product: Callable[..., Any], /, **named: Any) -> Gemm:
             "or pass whole arrays and `offsets`"
         )
     recipe, given, options = requested(product, named)
+    for label in (label for label, x in zip(recipe.labels, given, strict=True) if type(x) is Permuted):
+        raise TypeError(
+            f"`{label}` is Permuted, which is neither tuned nor warmed up; make the call once to compile it"
+        )
     return Gemm(recipe, placeholders(recipe.labels, given), options)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 from jax.tree_util import GetAttrKey, register_dataclass, register_pytree_with_keys
 
 from ...functions.indexed import Indexed
+from ...functions.permuted import Permuted
 from ...functions.traced import Traced
 from ...operators.operand import DenseTensor
 from ...operators.scaled import ARRAYS, ScaledOperand
@@ -32,6 +33,7 @@ def _indexed(axis: int, leaves: Any) -> Indexed:
 
 
 register_dataclass(Traced, data_fields=["operands"], meta_fields=["graph", "axes", "returns_all"])
+register_dataclass(Permuted, data_fields=["array"], meta_fields=["rows", "columns"])
 register_pytree_with_keys(ScaledOperand, _scaled_parts, _scaled)
 register_pytree_with_keys(
     Indexed, lambda x: ([(GetAttrKey("array"), x.array), (GetAttrKey("index"), x.index)], x.axis), _indexed

@@ -11,6 +11,7 @@ from ...dtypes import bf16, f16, f32, f64
 from ...functions.calls import call
 from ...functions.described import named_kind
 from ...functions.indexed import Grouped, Indexed
+from ...functions.permuted import Permuted
 from ...functions.posing import Options
 from ...functions.recipes import Recipe, also_returning, as_text, from_text
 from ...parts.epilogue.derivatives import worth_keeping
@@ -79,6 +80,7 @@ def _wanted(
         "through a max or a min; take it of the result": any(x.reduction in ("max", "min") for x in graph.outputs),
         "through a view in the epilogue; take it of the result": graph.has_views,
         "through an Indexed or a list; index or stack it first": any(type(x) in (Indexed, list) for x in operands),
+        "beside a Permuted; permute and reshape it first": Permuted in map(type, given),
     }
     for label in labels:
         x = _bare(given[recipe.labels.index(label)]) if label in recipe.labels[: len(given)] else None

@@ -1,6 +1,7 @@
 """A call in ordinary Python, on tensors that may be fake, sharded or in need of a gradient."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from ...functions.grouped import grouped_matmul
 from ...functions.halves import halves
 from ...functions.indexed import Indexed
 from ...functions.moe import moe
+from ...functions.permuted import Permuted
 from ...functions.posing import Options
 from ...functions.problem_lists import rows_of
 from ...functions.recipes import Recipe, as_text
@@ -133,8 +135,8 @@ def _autocast(named: dict[str, Any], device: str) -> dict[str, Any]:
     def cast(x: Any) -> Any:
         if type(x) is list:
             return list(map(cast, x))
-        if type(x) is Indexed:
-            return Indexed(cast(x.array), x.index, x.axis)
+        if type(x) in (Indexed, Permuted):
+            return replace(x, array=cast(x.array))
         return x.to(element) if isinstance(x, torch.Tensor) and x.dtype in _CASTABLE else x
 
     return named | {name: cast(named[name]) for name in _CAST if name in named}

@@ -7,6 +7,7 @@ import torch
 
 from ...dtypes import DType, dtype, is_number
 from ...functions.indexed import Grouped, Indexed
+from ...functions.permuted import Permuted
 from ...functions.placeholders import arrays_in
 from ...operators.scaled import ScaledOperand, ScaleSwizzleMode
 
@@ -27,6 +28,8 @@ def flatten(x: Any, tensors: list[torch.Tensor]) -> Any:
         return "scaled", flatten(x.arrays(), tensors), *[flatten(one, tensors) for one in traits]
     if isinstance(x, Indexed):
         return "indexed", flatten(x.array, tensors), flatten(x.index, tensors), x.axis
+    if isinstance(x, Permuted):
+        return "permuted", *[flatten(one, tensors) for one in (x.array, x.rows, x.columns)]
     if isinstance(x, Grouped):
         return "grouped", flatten(x.array, tensors), flatten(x.offsets, tensors)
     if isinstance(x, DType):
@@ -53,7 +56,8 @@ def unflatten(outline: Any, tensors: Sequence[Any], sizes: Sequence[Any] = ()) -
     parts = [unflatten(one, tensors, sizes) for one in rest]
     if kind in ("list", "tuple"):
         return parts if kind == "list" else tuple(parts)
-    return _scaled(*parts) if kind == "scaled" else Indexed(*parts) if kind == "indexed" else Grouped(*parts)
+    wrappers: dict[str, Any] = {"scaled": _scaled, "indexed": Indexed, "permuted": Permuted, "grouped": Grouped}
+    return wrappers[kind](*parts)
 
 
 def tensors_in(x: Any) -> list[torch.Tensor]:
@@ -72,7 +76,7 @@ def arrays_by_label(labels: Iterable[str], given: Iterable[Any]) -> dict[str, to
     for label, x in zip(labels, given, strict=False):
         if isinstance(x, torch.Tensor):
             found[label] = x
-        elif type(x) in (ScaledOperand, Indexed, Grouped, list):
+        elif type(x) in (ScaledOperand, Indexed, Permuted, Grouped, list):
             found |= {name: one for name, one in arrays_in(label, x).items() if isinstance(one, torch.Tensor)}
     return found
 

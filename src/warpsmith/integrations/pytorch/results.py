@@ -15,6 +15,7 @@ from ...functions.fused import new_results, result_order
 from ...functions.fused import pose as pose_fused
 from ...functions.indexed import Grouped, Indexed
 from ...functions.moe import result_types
+from ...functions.permuted import Permuted, permuted_shape
 from ...functions.placeholders import placeholders
 from ...functions.posing import Options, pose
 from ...functions.problem_lists import rows_of
@@ -125,6 +126,8 @@ def shape_of(x: Any) -> Shape:
         shape = list(shape_of(x.array))
         shape[x.axis] = x.index.shape[0]
         return tuple(shape)
+    if type(x) is Permuted:
+        return permuted_shape(x, x.array.shape, "array")
     if type(x) is list:
         return len(x), *shape_of(x[0])
     return tuple(getattr(x, "shape", ()))
@@ -167,7 +170,7 @@ def _shapes(recipe: Recipe, given: Sequence[Any], whole: Shape) -> list[Shape]:
 
 def _kind(x: Any) -> Kind:
     """No more of a format than decides a result's type."""
-    while type(x) in (Indexed, Grouped, list):
+    while type(x) in (Indexed, Permuted, Grouped, list):
         x = x[0] if type(x) is list else x.array
     return Format(dtype(x.dtype), 8) if type(x) is ScaledOperand else dtype(x.dtype)
 
