@@ -8,6 +8,7 @@ import numpy as np
 
 from ..operators import views
 from ..operators.controls import GemmControls
+from ..operators.nested import nested
 from ..operators.offers import offer_for
 from ..operators.problem import GemmProblem, kinds_of, shapes_of
 from ..operators.tables import Groups, in_one_group
@@ -15,6 +16,7 @@ from ..runtime.frameworks import Device, Framework
 from ..runtime.overlap import Argument
 from .described import Described
 from .images import Images
+from .permuted import modes_in
 from .recipes import Recipe
 
 Options = tuple[Any, ...]
@@ -50,7 +52,12 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     problem = GemmProblem.pose(
         a, weights, shape, recipe.graph, inputs, outputs, recipe.merges, controls, encodings, seen.indices, groups
     )
-    return seen.given[0].problem(problem, seen.sparse) if seen.sparse else problem
+    if not seen.permuted:
+        return seen.given[0].problem(problem, seen.sparse) if seen.sparse else problem
+    if seen.sparse:
+        raise TypeError(f"`{next(iter(seen.permuted))}` is Permuted, which cannot go with a sparse `a`; copy it")
+    has_vector = any(len(arguments[slot].array.shape) == 1 for slot in (0, 1))
+    return nested(problem, modes_in(problem, seen.permuted, recipe, has_vector), seen.device.arch)
 
 
 def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:

@@ -5,6 +5,7 @@ from typing import Any
 from jax.tree_util import GetAttrKey, register_dataclass, register_pytree_with_keys
 
 from ...functions.indexed import Indexed
+from ...functions.permuted import Permuted
 from ...functions.traced import Traced
 from ...operators.operand import DenseTensor
 from ...operators.scaled import ARRAYS, ScaledOperand
@@ -42,6 +43,7 @@ def _register(kind: type, *arrays: str) -> None:
 
 
 register_dataclass(Traced, data_fields=["operands"], meta_fields=["graph", "axes", "returns_all"])
+register_dataclass(Permuted, data_fields=["array"], meta_fields=["rows", "columns"])
 register_pytree_with_keys(ScaledOperand, _scaled_parts, _scaled)
 _register(Indexed, "array", "index")
 _register(BlockedEll, "values", "columns")
