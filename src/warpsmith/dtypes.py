@@ -24,8 +24,10 @@ class DType:
     title: str
     width: int
     """In bits."""
-    kind: Literal["float", "signed", "unsigned", "bool"]
+    kind: Literal["float", "signed", "unsigned", "bool", "hypercomplex"]
     numpy_name: str
+    parts: int = 1
+    """The reals that lie side by side in one element: two in a complex number, and four in a quaternion."""
 
     def __post_init__(self) -> None:
         for name in (self.name, self.title, self.numpy_name):
@@ -46,6 +48,11 @@ class DType:
         return -(-self.width // 8)
 
     @property
+    def part(self) -> DType:
+        """The type of each of its `parts`."""
+        return self if self.parts == 1 else _BY_NAME[f"f{self.width // self.parts}"]
+
+    @property
     def is_float(self) -> bool:
         return self.kind == "float"
 
@@ -59,7 +66,7 @@ class DType:
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return dtype, (self.name,)
+        return any_dtype, (self.name,)
 
     def __repr__(self) -> str:
         return self.title
@@ -89,6 +96,9 @@ e8m0 = DType("e8m0", "Float8E8M0FNU", 8, "float", "float8_e8m0fnu")
 e2m3 = DType("e2m3", "Float6E2M3FN", 6, "float", "float6_e2m3fn")
 e3m2 = DType("e3m2", "Float6E3M2FN", 6, "float", "float6_e3m2fn")
 e2m1 = DType("e2m1", "Float4E2M1FN", 4, "float", "float4_e2m1fn")
+complex64 = DType("complex64", "Complex64", 64, "hypercomplex", "complex64", parts=2)
+complex128 = DType("complex128", "Complex128", 128, "hypercomplex", "complex128", parts=2)
+quaternion = DType("quaternion", "Quaternion", 128, "hypercomplex", "V16", parts=4)
 
 _BY_NAME["float4_e2m1fn_x2"] = e2m1  # torch's packed form
 
@@ -108,10 +118,20 @@ def _lookup(like: object) -> DType | None:
 
 
 def dtype(like: object) -> DType:
-    """The type that `like` names: a DType, a string such as "bf16" or "bfloat16", or a framework's own dtype."""
+    """The real type that `like` names: a DType, a string such as "bf16" or "bfloat16", or a framework's own dtype."""
+    if (found := any_dtype(like)).parts > 1:
+        raise TypeError(
+            f"{found.name} is not an element type that this takes; use a real one. `complex_matmul` multiplies complex "
+            "matrices, and so does `matmul` where both are plain arrays"
+        )
+    return found
+
+
+def any_dtype(like: object) -> DType:
+    """The same, for the few callers that take complex types too."""
     found = like if isinstance(like, DType) else _lookup(like)
     if found is None:
-        names = ", ".join(dict.fromkeys(known.name for known in _BY_NAME.values()))
+        names = ", ".join(dict.fromkeys(known.name for known in _BY_NAME.values() if known.parts == 1))
         raise TypeError(f"{like!r} is not an element type that warpsmith knows; use one of {names}")
     return found
 

@@ -43,7 +43,7 @@ class FragmentReader:
         self.own_place = tile.place(first_row + own[0], own[1])
 
     def block(self, start: Value, row: int, k: int) -> Value:
-        """A register for each core: a 32-bit word, or an f64."""
+        """A register for each core: a 32-bit word, or an f64. A complex element's two are neighbours."""
 
         def at(core: int, further: int = 0) -> Tensor:
             down, along = self._corner(core)
@@ -53,7 +53,7 @@ class FragmentReader:
             lines = (TensorSpec(u16, 8).bind(at(core)) for core in range(0, 2 * self.deep, 4))
             return join(mma.ldmatrix(line, 0, transpose=not self.tile.k_major).reinterpret(u32) for line in lines)
         elements = join(at(core, e).load(0, 1) for core in range(2 * self.deep) for e in range(self.run))
-        return elements if self.tile.dtype is f64 else elements.reinterpret(u32)
+        return elements if self.tile.dtype.part is f64 else elements.reinterpret(u32)
 
     def operand(self, blocks: Value, row: int, rows: int, k: int, depth: int) -> Value:
         """From blocks that lie one below another: the fragment of `rows` x `depth` at (row, k), as it was stored."""
@@ -64,7 +64,7 @@ class FragmentReader:
         cores = depth // self.core_k
         packed = max(cores // 2, 1)
         words = blocks.view(Layout((packed, rows // 8, cores // packed), (along, down, packed * along)), first)
-        return words if self.tile.dtype is f64 else words.reinterpret(self.tile.dtype)
+        return words if self.tile.dtype.part is f64 else words.reinterpret(self.tile.dtype.part)
 
     def _corner(self, core: Any) -> tuple[Any, Any]:
         """The row and the k at which that core of a block starts."""

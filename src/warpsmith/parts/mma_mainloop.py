@@ -1,6 +1,6 @@
 """The mma.sync mainloop."""
 
-from collections.abc import Sequence
+from typing import Any
 
 from ..dtypes import DType
 from ..lang import Value, Variable, join, mma, registers, target
@@ -9,24 +9,21 @@ from .multistage import Stage
 from .precision import Precision
 from .region import WARP_ROWS
 from .shared_tile import SharedTile
-from .thread_loader import ThreadLoader
 from .warp_mainloop import WarpMainloop
 
 
 class MmaMainloop(WarpMainloop):
     """On tensor cores, by the largest instruction that the target has. Operands are split into terms in registers."""
 
-    def __init__(
-        self, precision: Precision, warps: tuple[int, int], a: ThreadLoader, weights: Sequence[ThreadLoader]
-    ) -> None:
-        super().__init__(precision, warps, a, weights)
-        stored, arch = a.tile.dtype, target()
-        if not (forms := self.forms(precision, stored, weights[0].tile.dtype, arch.cc)):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        precision, stored, arch = self.precision, self.a.tile.dtype.part, target()
+        if not (forms := self.forms(precision, stored, self.weights[0].tile.dtype.part, arch.cc)):
             raise ValueError(f"{arch.name} has no mma.sync for {precision} on {stored.name}; use SimtMainloop")
         self.form = forms[-1]
         self.slice_k = max(self.form.k, 32 // stored.itemsize)  # one ldmatrix takes 32 bytes of each row
-        self.a_reader = FragmentReader(a.tile, self.first_row, self.slice_k, is_a=True)
-        self.b_readers = [FragmentReader(b.tile, self.first_column, self.slice_k, is_a=False) for b in weights]
+        self.a_readers = [FragmentReader(a.tile, self.first_row, self.slice_k, is_a=True) for a in self.lefts]
+        self.b_readers = [FragmentReader(b.tile, self.first_column, self.slice_k, is_a=False) for b in self.weights]
 
     @staticmethod
     def forms(precision: Precision, a: DType, b: DType, cc: int) -> list[mma.Form]:
@@ -37,21 +34,27 @@ class MmaMainloop(WarpMainloop):
     def arrange(dtype: DType, rows: int, k: int, k_major: bool) -> SharedTile:
         if suits_ldmatrix(dtype, k_major):
             return SharedTile.swizzled(dtype, rows, k, k_major, granule=16)
-        return SharedTile.swizzled(dtype, rows, k, k_major, granule=32, every=core_run(dtype))
+        granule = max(4 * dtype.itemsize * k_major, 32)
+        return SharedTile.swizzled(dtype, rows, k, k_major, granule, every=core_run(dtype))
 
     def read(self, stage: Stage, index: int) -> list[Value]:
-        k, columns = index * self.slice_k, range(0, self.columns, WARP_ROWS)
-        a = join(self.a_reader.block(stage[self.a], row, k) for row in range(0, self.rows, WARP_ROWS))
-        weights = zip(self.weights, self.b_readers, strict=True)
-        return [a, join(reader.block(stage[b], column, k) for b, reader in weights for column in columns)]
+        k, sides = index * self.slice_k, ((self.lefts, self.a_readers), (self.weights, self.b_readers))
+        return [
+            join(
+                reader.block(stage[loader], row, k)
+                for loader, reader in zip(*side, strict=True)
+                for row in range(0, extent, WARP_ROWS)
+            )
+            for side, extent in zip(sides, (self.rows, self.columns), strict=True)
+        ]
 
     def multiply(self, sums: Variable, a: Value, b: Value) -> None:
         (m, n, depth, *_), split = self.form, self.precision.split
-        columns, length = self.columns * len(self.weights), m * n // 32
+        columns, length = self.columns * self.side_by_side, m * n // 32
         for k in range(0, self.slice_k, depth):
             b_terms = {j: split(self.b_readers[0].operand(b, j, n, k, depth)) for j in range(0, columns, n)}
             for i in range(0, self.rows, m):
-                a_terms = split(self.a_reader.operand(a, i, m, k, depth))
+                a_terms = split(self.a_readers[0].operand(a, i, m, k, depth))
                 # To and fro, so that every instruction shares an operand with the one before.
                 for j in sorted(b_terms, reverse=i // m % 2 == 1):
                     at = (i // WARP_ROWS * columns + j) // 2 + i % WARP_ROWS // 4

@@ -1,13 +1,12 @@
 """The mainloop without tensor cores."""
 
-from collections.abc import Sequence
 from itertools import product
+from typing import Any
 
 from ..dtypes import DType
 from ..lang import Value, Variable, join, lane_index, registers, shared, sync_warp, unrolled, warp_index
 from ..layout import Layout
 from .multistage import Stage
-from .precision import Precision
 from .region import WARP_ROWS
 from .shared_tile import SharedTile
 from .thread_loader import ThreadLoader
@@ -25,15 +24,13 @@ class SimtMainloop(WarpMainloop):
 
     slice_k = 1
 
-    def __init__(
-        self, precision: Precision, warps: tuple[int, int], a: ThreadLoader, weights: Sequence[ThreadLoader]
-    ) -> None:
-        super().__init__(precision, warps, a, weights)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         # The lanes zigzag. A wide load takes half as many passes if neighbours, or the next but one, share an address.
         lane = lane_index()
         self.own_row, self.own_column = (lane // 16 * 2 + lane % 2) * _RUN, lane // 2 % 8 * _RUN
-        self.a_place = a.tile.place(self.first_row + self.own_row, 0)
-        self.b_places = [b.tile.place(self.first_column + self.own_column, 0) for b in weights]
+        self.a_places = [a.tile.place(self.first_row + self.own_row, 0) for a in self.lefts]
+        self.b_places = [b.tile.place(self.first_column + self.own_column, 0) for b in self.weights]
 
     @staticmethod
     def arrange(dtype: DType, rows: int, k: int, k_major: bool) -> SharedTile:
@@ -46,8 +43,8 @@ class SimtMainloop(WarpMainloop):
             rows = (first + i for first in range(0, extent, pitch) for i in range(0, _RUN, count))
             return join(loader.tile.at(stage[loader], own, row, index).load(0, count) for row in rows)
 
-        weights = zip(self.weights, self.b_places, strict=True)
-        a = runs(self.a, self.a_place, self.rows, WARP_ROWS)
+        lefts, weights = zip(self.lefts, self.a_places, strict=True), zip(self.weights, self.b_places, strict=True)
+        a = join(runs(a, own, self.rows, WARP_ROWS) for a, own in lefts)
         return [a, join(runs(b, own, self.columns, _PATCH_COLUMNS) for b, own in weights)]
 
     def multiply(self, sums: Variable, a: Value, b: Value) -> None:
@@ -63,7 +60,7 @@ class SimtMainloop(WarpMainloop):
         Wide accesses pin registers to banks, by parity. Stored in order, every sum would share a bank with the element
         of B in its FMA, which would wait for that bank. So neighbours change places for the trip.
         """
-        pitch, across = _PATCH_COLUMNS + 8, self.columns * len(self.weights) // _PATCH_COLUMNS
+        pitch, across = _PATCH_COLUMNS + 8, self.columns * self.side_by_side // _PATCH_COLUMNS
         patches = shared(sums.dtype, Layout((WARP_ROWS, _PATCH_COLUMNS, self.warps), (pitch, 1, pitch * WARP_ROWS)))
         patch, lane, count = patches[:, :, warp_index()], lane_index(), 16 // sums.dtype.itemsize
         mine = patch.at_offset(patch.layout(self.own_row, self.own_column))

@@ -15,14 +15,23 @@ from .thread_loader import ThreadLoader
 
 
 class WarpMainloop(ABC):
-    """`warps` are the block's, along M and along N. A warp takes the same columns of each of the `weights`."""
+    """`warps` are the block's, along M and along N. A warp takes the same columns of each of the `weights`.
+
+    `twins` are further planes of A, for a subclass that knows what to make of them.
+    """
 
     slice_k: int
     """How much of K a warp has in registers at a time."""
 
     def __init__(
-        self, precision: Precision, warps: tuple[int, int], a: ThreadLoader, weights: Sequence[ThreadLoader]
+        self,
+        precision: Precision,
+        warps: tuple[int, int],
+        a: ThreadLoader,
+        weights: Sequence[ThreadLoader],
+        *twins: ThreadLoader,
     ) -> None:
+        self.lefts, self.side_by_side = (a, *twins), len(weights) * weights[0].tile.dtype.parts
         self.precision, self.a, self.weights, self.warps = precision, a, weights, warps[0] * warps[1]
         self.rows, self.columns = a.tile.shape[0] // warps[0], weights[0].tile.shape[0] // warps[1]
         self.first_row, self.first_column = warp_index() % warps[0] * self.rows, warp_index() // warps[0] * self.columns
@@ -42,7 +51,7 @@ class WarpMainloop(ABC):
             return self._run(ring, tile, read)
 
     def _run(self, ring: Multistage, tile: Tile, read: Callable[[Stage, int], list[Value]]) -> Accumulator:
-        sums = registers(self.precision.accumulator, self.rows * self.columns * len(self.weights) // 32, fill=0)
+        sums = registers(self.precision.accumulator, self.rows * self.columns * self.side_by_side // 32, fill=0)
         for fragments in ring.stream(tile, self.a.tile.shape[1] // self.slice_k, read):
             self.multiply(sums, *fragments)
         row, column, slabs = tile.m + self.first_row, tile.n + self.first_column, self.rows // WARP_ROWS
@@ -55,7 +64,7 @@ class WarpMainloop(ABC):
 
     @abstractmethod
     def read(self, stage: Stage, index: int) -> list[Value]:
-        """This lane's part of one slice of A, and of the weights side by side."""
+        """This lane's part of one slice of each of the `lefts`, and of the weights side by side."""
 
     @abstractmethod
     def multiply(self, sums: Variable, a: Value, b: Value) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, bf16, boolean, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, f32, f64
+from ..dtypes import DType, bf16, boolean, complex64, complex128, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, f32, f64
 from ..dtypes import dtype as named
 from .cuda import gpu
 from .device_array import DeviceArray
@@ -22,7 +22,7 @@ _READ_ONLY = 1
 _TYPES: dict[tuple[int, int], DType] = {
     **{(0, bits): named(f"i{bits}") for bits in (4, 8, 16, 32, 64)},
     **{(1, bits): named(f"u{bits}") for bits in (8, 16, 32, 64)},
-    (2, 16): f16, (2, 32): f32, (2, 64): f64, (4, 16): bf16, (6, 8): boolean,
+    (2, 16): f16, (2, 32): f32, (2, 64): f64, (4, 16): bf16, (5, 64): complex64, (5, 128): complex128, (6, 8): boolean,
     (10, 8): e4m3, (12, 8): e5m2, (14, 8): e8m0, (15, 6): e2m3, (16, 6): e3m2, (17, 4): e2m1,
 }  # fmt: skip
 """By DLDataTypeCode and width."""
@@ -101,7 +101,7 @@ class Result:
 
     def __init__(self, shape: tuple[int, ...], dtype: DType, gpu_index: int | None) -> None:
         self.shape, self.dtype, self._gpu_index = shape, dtype, gpu_index
-        words = np.dtype(f"u{dtype.itemsize}")
+        words = np.dtype(f"{'u' if dtype.parts == 1 else 'c'}{dtype.itemsize}")
         self._memory: Any
         if gpu_index is None:
             self._memory = np.empty(shape, words)

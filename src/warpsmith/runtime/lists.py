@@ -44,9 +44,9 @@ def entries_of(name: str, given: Any) -> dict[str, Any]:
     return {f"{name}[{i}]": x for i, x in enumerate(given)}
 
 
-def describe(arrays: list[Any], name: str) -> Array:
+def describe(arrays: list[Any], name: str, is_real: bool = True) -> Array:
     framework, _ = common(entries := entries_of(name, arrays))
-    first, *others = (framework.describe(x, label) for label, x in entries.items())
+    first, *others = (framework.describe(x, label, is_real) for label, x in entries.items())
     if len(first.shape) != 2:
         raise ValueError(f"`{name}` is a list, so its entries must be matrices, and `{name}[0]` is {first.shape}")
     for i, other in enumerate(others, 1):

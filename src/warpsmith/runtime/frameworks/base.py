@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from ...dtypes import DType, dtype
+from ...dtypes import DType, any_dtype, dtype
 from ..cuda import CudaDevice
 from ..program import Array, row_major
 from ..simulator import Simulator
@@ -56,6 +56,16 @@ class Framework:
         """Whether an array of this type holds several elements in a byte."""
         return False
 
+    def is_complex(self, x: Any) -> bool:
+        try:
+            return self._describe(x).dtype.parts == 2
+        except (TypeError, ValueError, RuntimeError, BufferError):  # whoever goes on to use it says what is wrong
+            return False
+
+    def is_conjugated(self, x: Any) -> bool:
+        """Whether `x` stands for the conjugate of what is stored. Its `signature` does not say."""
+        return False
+
     def writable(self, x: Any) -> bool:
         return True
 
@@ -88,15 +98,16 @@ class Framework:
         array = Array(0, element, shape, row_major(shape, order if permuted else ()))
         return array, permuted or self.allocator(shape, element)
 
-    def describe(self, x: Any, name: str) -> Array:
-        """Packed 4-bit elements are counted one by one."""
+    def describe(self, x: Any, name: str, is_real: bool = True) -> Array:
+        """Packed 4-bit elements are counted one by one. A caller that takes complex ones must mind `is_conjugated`."""
         try:
-            return self._describe(x)
+            array = self._describe(x)
+            return array._replace(dtype=dtype(array.dtype)) if is_real else array
         except (TypeError, ValueError) as error:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(f"`{name}`: {error}") from None
 
     def _describe(self, x: Any) -> Array:
-        element, size = dtype(x.dtype), x.itemsize
+        element, size = any_dtype(x.dtype), x.itemsize
         if any(stride % size for stride in x.strides):
             raise ValueError("has strides that are not whole elements; copy it")
         if self.address(x) % size and 0 not in x.shape:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from importlib import import_module
 from typing import Any
 
-from ...dtypes import dtype
+from ...dtypes import any_dtype
 from ..dlpack import Export
 from ..program import Array, row_major
 from .base import Device, NeedsIntegration
@@ -47,7 +47,9 @@ class Jax(DLPack):
         return super().device(x)
 
     def _describe(self, x: Any) -> Array:
-        return Array(0, dtype(x.dtype), x.shape, row_major(x.shape)) if self.is_fake(x) else super()._describe(x)
+        if self.is_fake(x):
+            return Array(0, any_dtype(x.dtype), x.shape, row_major(x.shape))
+        return super()._describe(x)
 
 
 class JaxTracer(Jax):

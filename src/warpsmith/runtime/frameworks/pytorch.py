@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
 
-from ...dtypes import DType, dtype, e2m1
+from ...dtypes import DType, any_dtype, e2m1
 from ..cuda import gpu
 from ..program import Array, row_major
 from ..simulator import settings
@@ -19,7 +19,7 @@ class Torch(Framework):
         self.torch: Any = sys.modules["torch"]
         self.address = self.torch.Tensor.data_ptr
         self.records_gradients = self.torch.is_grad_enabled
-        self.element = cache(dtype)
+        self.element = cache(any_dtype)
 
     def signature(self, x: Any) -> Hashable:
         where = x.get_device() if x.is_cuda else (x.device, settings.get())
@@ -48,6 +48,9 @@ class Torch(Framework):
 
     def packs(self, element: DType) -> bool:
         return element is e2m1
+
+    def is_conjugated(self, x: Any) -> bool:
+        return bool(x.is_conj())
 
     def refuse_gradient(self, x: Any, name: str) -> None:
         if x.requires_grad and self.records_gradients():

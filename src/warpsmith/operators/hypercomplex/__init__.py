@@ -1,0 +1,1 @@
+"""Products of complex matrices and of quaternions, on the GEMM's kernels."""

@@ -1,0 +1,171 @@
+"""The operators that run a `HypercomplexProblem`. Only the functions reach them, and no listing has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+from ...arch import SM90A, Arch
+from ...dtypes import DType
+from ...kernels.general_gemm import general_gemm
+from ...kernels.wgmma_gemm import wgmma_gemm
+from ...parts import Cluster, GroupedScheduler, PersistentScheduler, SplitKScheduler, TilePerBlock
+from ...parts.precision import F32
+from ...runtime.frameworks import Device
+from ...runtime.overlap import Argument
+from .. import cost, general_menu, selection, tuned
+from ..builtin import BuiltinGemm, GemmDesignMetadata, described
+from ..forms import Form
+from ..general import reading
+from ..hopper import by_tma
+from ..limits import check
+from ..matrices import natural_mode, tma_modes
+from ..mma import AmpereMma, HopperWgmma, SimtFma
+from ..plans import LINE, Launches, Passed, Targets
+from ..schedule import Config, GemmLaunches, Reader
+from . import menu
+from .problem import HypercomplexProblem
+
+
+@dataclass(unsafe_hash=True, kw_only=True)
+class HypercomplexDesignMetadata(GemmDesignMetadata):
+    config: Config
+    stored: DType
+
+
+class HypercomplexLaunches(GemmLaunches):
+    problem: HypercomplexProblem
+
+    def multiply(self, kernel: Any, scheduling: dict[str, Any]) -> None:
+        (reduced, *tensors), scheduling = self._epilogue(0), scheduling | self._groups()
+        arguments = self.problem.graph, reduced, self.working, *self.operands, *tensors
+        self.add(kernel, self.config, *arguments, scheduling, {"signs": self.problem.signs})
+
+    def _operand(self, operand: Argument, other: Argument, letters: str, reader: Reader, mode: int) -> Any:
+        """Threads read an empty K as it is, and so elements that are too wide to repack never need it."""
+        if (
+            operand.array.dtype.width == 128
+            and operand.array.shape[1] == 0
+            and (data := reader(operand.array, letters))
+        ):
+            return Passed(data, operand)
+        return super()._operand(operand, other, letters, reader, mode)
+
+
+class HypercomplexGemm(BuiltinGemm):
+    """It is timed as the real product that has as many multiplications."""
+
+    design: HypercomplexDesignMetadata
+
+    @classmethod
+    def forms(cls, args: Any) -> Iterator[Form]:
+        return iter(())
+
+    @classmethod
+    def of_form(cls, *arguments: Any) -> list[BuiltinGemm]:  # type: ignore[override]
+        return []
+
+    @property
+    def config(self) -> Any:
+        return self.design.config
+
+    def _as_real(self, problem: Any) -> tuple[Any, tuple[int, int, int, int]]:
+        (m, n, k, batches), parts = _tall(problem).likely_sizes[0], len(problem.signs)
+        rows, columns, depth = self.design.tile_shape
+        return replace(self.config, tile=(rows, columns * parts, depth * parts)), (m, n * parts, k * parts, batches)
+
+
+class WgmmaComplexGemm(HypercomplexGemm):
+    supported_args_type: Any = HypercomplexProblem
+    designed_for_min_cc = 90
+
+    def objection(self, problem: Any) -> str | None:
+        if problem.members and problem.is_planar and self.config.consumers > 1:
+            return "its planes take turns in a tile, which only TMA can load"
+        if problem.members and not all(natural_mode(x.array) in tma_modes(x.array) for x in problem.operands):
+            return "a list of problems is read in place, and this one is not aligned as it needs"
+        return super().objection(problem)
+
+    def _seconds(self, problem: Any, card: cost.Card) -> float:
+        (config, size), (a, out) = self._as_real(problem), (x.array.dtype.part for x in (problem.a, problem.stored))
+        stored = (a.itemsize, a.itemsize), out.itemsize, "tma" if problem.is_planar else "direct"
+        return cost.seconds(config, cost.Work(*size, 1, (1, 1), (LINE, LINE), *stored), card)  # type: ignore[arg-type]
+
+    def _launches(self, problem: Any, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
+        config = replace(self.config, copies=bool(problem.members))
+        launches = HypercomplexLaunches(problem := _tall(problem), config, Targets(SM90A, SM90A), earlier)
+        a, b = ((partial(by_tma, mode := natural_mode(x.array), False), mode) for x in (problem.a, problem.b))
+        launches.read(a, b)
+        splits = config.scheduler is SplitKScheduler
+        exchange = config.accumulator_registers, 4 * config.consumers, max(sms, config.cluster.size)
+        launches.multiply(wgmma_gemm, launches.exchange(*exchange) if splits else {})
+        return launches
+
+
+class GeneralHypercomplexGemm(HypercomplexGemm):
+    supported_args_type: Any = HypercomplexProblem
+    designed_for_min_cc = 80
+
+    def _seconds(self, problem: Any, card: cost.Card) -> float:
+        config, size = self._as_real(problem)
+        return general_menu.seconds(config, *size, card.sms)
+
+    def _launches(self, problem: Any, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
+        config, problem = self.config, _tall(problem)
+        if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
+            config = replace(config, scheduler=PersistentScheduler)
+        launches = HypercomplexLaunches(problem, config, Targets(Arch(90 if card.cc == 90 else 80), card), earlier)
+        a, b = (reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
+        launches.read(a, b)
+        launches.multiply(general_gemm, {})
+        return launches
+
+
+def _tall(problem: Any) -> Any:
+    """With batches that share B as one product."""
+    return (problem.size[3] > 1 and problem.remembered("stacked", problem.stacked)) or problem
+
+
+@cache
+def _operators(stored: DType, form: Form, by_wgmma: bool) -> list[HypercomplexGemm]:
+    family: Any = WgmmaComplexGemm if by_wgmma else GeneralHypercomplexGemm
+    operators, planes = [], 2 if stored.parts == 1 else 1
+    for config in (menu.for_wgmma if by_wgmma else menu.for_any_card)(stored, form.precision):
+        if form.groups:  # cp.async multicasts nothing
+            config = replace(config, scheduler=GroupedScheduler, **{"cluster": Cluster()} if by_wgmma else {})
+        (m, n, k), simt = config.tile, form.precision is F32
+        design = HypercomplexDesignMetadata(
+            mma_instruction_type=HopperWgmma if by_wgmma else SimtFma if simt else AmpereMma,
+            tile_shape=(m // planes if by_wgmma else m, n // planes, k),
+            cluster_shape=getattr(config, "cluster", (1, 1, 1)),
+            num_smem_stages=config.stages,
+            form=form,
+            scheduler=config.scheduler,
+            config=config,
+            stored=stored,
+        )
+        kernel, target = ("wgmma_gemm", "90a") if by_wgmma else ("simt_gemm" if simt else "mma_gemm", "80")
+        operators.append(
+            family(described(family, kernel, target, design, [stored.name if planes == 1 else "planar"], None))
+        )
+    return operators
+
+
+@selection.able.register
+def _able(problem: HypercomplexProblem, device: Device, every: bool) -> list[HypercomplexGemm]:
+    check(problem)
+    if device.arch.cc < 80:
+        raise ValueError(f"complex numbers and quaternions need sm_80 or newer, and this is {device.arch.name}")
+    families = (True, False) if device.arch.cc == SM90A.cc else (False,)
+    stored, form = problem.a.array.dtype, problem.form._replace(groups=problem.ragged)
+    offers = ([x for x in _operators(stored, form, by_wgmma) if not x.objection(problem)] for by_wgmma in families)
+    operators = next(filter(None, offers))
+    return operators[:1] if problem.controls.batch_invariant else operators
+
+
+@tuned.key.register
+def _key(problem: HypercomplexProblem) -> str:
+    """No tuner saves one, and it must not be taken for a real product's."""
+    return f"hypercomplex {problem.form} {problem.size}"

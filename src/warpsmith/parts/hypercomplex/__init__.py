@@ -1,0 +1,1 @@
+"""The parts for products of complex numbers and of quaternions."""
