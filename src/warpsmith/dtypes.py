@@ -121,8 +121,8 @@ def dtype(like: object) -> DType:
     """The real type that `like` names: a DType, a string such as "bf16" or "bfloat16", or a framework's own dtype."""
     if (found := any_dtype(like)).parts > 1:
         raise TypeError(
-            f"{found.name} is not an element type that this takes; use a real one. `complex_matmul` multiplies complex "
-            "matrices, and so does `matmul` where both are plain arrays"
+            f"{found.name} is not an element type that this takes; use one of the real ones. Two complex arrays can be "
+            "multiplied by `complex_matmul`, or by a plain `matmul`"
         )
     return found
 

@@ -3,11 +3,14 @@
 from typing import Any
 
 from ..operators.geometry import Geometry
-from . import hypercomplex_posing as hypercomplex_posing
 from .calls import call
-from .hypercomplex_requests import request
+from .hypercomplex_posing import pose_by_parts
+from .hypercomplex_requests import HypercomplexRecipe, request
 from .matmul import linear_operands
+from .posing import pose
 from .problem_lists import call_each
+
+pose.register(HypercomplexRecipe, pose_by_parts)
 
 
 def complex_matmul(

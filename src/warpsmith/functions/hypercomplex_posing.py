@@ -7,7 +7,6 @@ from typing import Any
 from ..dtypes import DType, any_dtype, bf16, f16, f32, f64, is_number, quaternion
 from ..operators import views
 from ..operators.controls import GemmControls
-from ..operators.hypercomplex import operators as operators
 from ..operators.hypercomplex.convolution import unfolded
 from ..operators.hypercomplex.problem import HypercomplexProblem
 from ..operators.matrices import broadcast
@@ -19,11 +18,10 @@ from ..runtime.overlap import Argument
 from ..runtime.program import Array
 from .hypercomplex_requests import HypercomplexRecipe
 from .images import has_channels_last
-from .posing import Options, Posed, as_matrices, pose
+from .posing import Options, Posed, as_matrices
 
 
-@pose.register
-def _pose(recipe: HypercomplexRecipe, given: tuple[Any, ...], options: Options) -> Posed:
+def pose_by_parts(recipe: HypercomplexRecipe, given: tuple[Any, ...], options: Options) -> Posed:
     seen, controls = _Parts(recipe, given), GemmControls(*options[1:])
     if controls.precision == "bf16x9":
         raise ValueError("`precision` is 'bf16x9', which is only for real products; use '3xtf32'")
@@ -64,7 +62,8 @@ class _Parts:
         further = {part_name(name, p): x for name, x in inputs.items() for p in range(x.array.dtype.parts)}
         epilogue = self.recipe.graph, further | scalars, self._outputs(shape, out_dtype)
         problem: Any = HypercomplexProblem.pose(first, weights, shape, *epilogue, False, controls, {}, {}, None)
-        twins = {"a_1": x._replace(array=problem.a.array._replace(address=x.array.address)) for x in lefts[1:]}
+        alike = (x._replace(array=problem.a.array._replace(address=x.array.address)) for x in lefts[1:])
+        twins = {part_name("a", p): x for p, x in enumerate(alike, 1)}
         read = {name: problem.inputs[name] for name in inputs}
         return replace(problem, inputs=read, twins=twins, signs=self.recipe.signs)  # type: ignore[no-any-return]
 

@@ -47,14 +47,17 @@ def request(
 
 def as_complex(recipe: Recipe, given: tuple[Any, ...]) -> Callable[[tuple[Any, ...]], Request] | None:
     """If this is a `matmul` of complex arrays: what makes its request, and that of any call like it."""
-    first = given[0][0] if type(given[0]) is list and given[0] else given[0]
-    framework = BY_TYPE[type(first)]
-    if type(recipe) is not Recipe or recipe.labels[:2] != ("a", "b") or not (framework and framework.is_complex(first)):
+    if type(recipe) is not Recipe or recipe.labels[:2] != ("a", "b") or not all(map(_is_complex, given[:2])):
         return None
     trace = Trace()
     if recipe.graph != trace.graph({"out": linear(trace, recipe.graph.inputs, None)}):
         raise TypeError("`a` is complex, so the product takes no `activation` or `epilogue`; apply that to its result")
     return lambda given: request(2, dict(zip(recipe.labels, given, strict=True)))
+
+
+def _is_complex(x: Any) -> bool:
+    first = x[0] if type(x) is list and x else x
+    return (framework := BY_TYPE[type(first)]) is not None and framework.is_complex(first)
 
 
 def _parts_of(label: str, x: Any, parts: int) -> tuple[tuple[Any, ...], bool]:

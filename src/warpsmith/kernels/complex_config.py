@@ -26,7 +26,8 @@ class ComplexConfig(WgmmaConfig):
 
     @property
     def converter_registers(self) -> int:
-        return 56
+        """A promoting consumer has two accumulators, and its narrower tile leaves the converter less to hold."""
+        return 56 if self.precision.promotes else 88
 
     def conversions(self, a: Loader, b: SideBySide) -> Sequence[Conversion]:
         return [PlanarConversion(b, self.precision, self.stages)] if self.converts else []

@@ -38,15 +38,10 @@ class MmaMainloop(WarpMainloop):
         return SharedTile.swizzled(dtype, rows, k, k_major, granule, every=core_run(dtype))
 
     def read(self, stage: Stage, index: int) -> list[Value]:
-        k, sides = index * self.slice_k, ((self.lefts, self.a_readers), (self.weights, self.b_readers))
-        return [
-            join(
-                reader.block(stage[loader], row, k)
-                for loader, reader in zip(*side, strict=True)
-                for row in range(0, extent, WARP_ROWS)
-            )
-            for side, extent in zip(sides, (self.rows, self.columns), strict=True)
-        ]
+        k, rows, columns = index * self.slice_k, range(0, self.rows, WARP_ROWS), range(0, self.columns, WARP_ROWS)
+        lefts, weights = zip(self.lefts, self.a_readers, strict=True), zip(self.weights, self.b_readers, strict=True)
+        a = join(reader.block(stage[a], row, k) for a, reader in lefts for row in rows)
+        return [a, join(reader.block(stage[b], column, k) for b, reader in weights for column in columns)]
 
     def multiply(self, sums: Variable, a: Value, b: Value) -> None:
         (m, n, depth, *_), split = self.form, self.precision.split

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any
+from typing import Any, ClassVar
 
 from ...arch import SM90A, Arch
 from ...dtypes import DType
 from ...kernels.general_gemm import general_gemm
 from ...kernels.wgmma_gemm import wgmma_gemm
-from ...parts import Cluster, GroupedScheduler, PersistentScheduler, SplitKScheduler, TilePerBlock
+from ...parts import PersistentScheduler, SplitKScheduler, TilePerBlock
 from ...parts.precision import F32
 from ...runtime.frameworks import Device
 from ...runtime.overlap import Argument
-from .. import cost, general_menu, selection, tuned
+from .. import cost, general_menu, tuned
 from ..builtin import BuiltinGemm, GemmDesignMetadata, described
 from ..forms import Form
 from ..general import reading
@@ -32,7 +32,6 @@ from .problem import HypercomplexProblem
 @dataclass(unsafe_hash=True, kw_only=True)
 class HypercomplexDesignMetadata(GemmDesignMetadata):
     config: Config
-    stored: DType
 
 
 class HypercomplexLaunches(GemmLaunches):
@@ -64,7 +63,7 @@ class HypercomplexGemm(BuiltinGemm):
         return iter(())
 
     @classmethod
-    def of_form(cls, *arguments: Any) -> list[BuiltinGemm]:  # type: ignore[override]
+    def of_form(cls, *arguments: Any) -> list[BuiltinGemm]:
         return []
 
     @property
@@ -78,7 +77,7 @@ class HypercomplexGemm(BuiltinGemm):
 
 
 class WgmmaComplexGemm(HypercomplexGemm):
-    supported_args_type: Any = HypercomplexProblem
+    supported_args_type: ClassVar[Any] = HypercomplexProblem
     designed_for_min_cc = 90
 
     def objection(self, problem: Any) -> str | None:
@@ -94,8 +93,8 @@ class WgmmaComplexGemm(HypercomplexGemm):
         return cost.seconds(config, cost.Work(*size, 1, (1, 1), (LINE, LINE), *stored), card)  # type: ignore[arg-type]
 
     def _launches(self, problem: Any, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
-        config = replace(self.config, copies=bool(problem.members))
-        launches = HypercomplexLaunches(problem := _tall(problem), config, Targets(SM90A, SM90A), earlier)
+        config, problem = self.config, _tall(problem)
+        launches = HypercomplexLaunches(problem, config, Targets(SM90A, SM90A), earlier)
         a, b = ((partial(by_tma, mode := natural_mode(x.array), False), mode) for x in (problem.a, problem.b))
         launches.read(a, b)
         splits = config.scheduler is SplitKScheduler
@@ -105,7 +104,7 @@ class WgmmaComplexGemm(HypercomplexGemm):
 
 
 class GeneralHypercomplexGemm(HypercomplexGemm):
-    supported_args_type: Any = HypercomplexProblem
+    supported_args_type: ClassVar[Any] = HypercomplexProblem
     designed_for_min_cc = 80
 
     def _seconds(self, problem: Any, card: cost.Card) -> float:
@@ -129,38 +128,34 @@ def _tall(problem: Any) -> Any:
 
 
 @cache
-def _operators(stored: DType, form: Form, by_wgmma: bool) -> list[HypercomplexGemm]:
-    family: Any = WgmmaComplexGemm if by_wgmma else GeneralHypercomplexGemm
-    operators, planes = [], 2 if stored.parts == 1 else 1
-    for config in (menu.for_wgmma if by_wgmma else menu.for_any_card)(stored, form.precision):
-        if form.groups:  # cp.async multicasts nothing
-            config = replace(config, scheduler=GroupedScheduler, **{"cluster": Cluster()} if by_wgmma else {})
-        (m, n, k), simt = config.tile, form.precision is F32
+def _operators(family: Any, stored: DType, form: Form) -> list[HypercomplexGemm]:
+    operators, by_wgmma, planes = [], family is WgmmaComplexGemm, 2 if stored.parts == 1 else 1
+    kernel, unit = ("simt_gemm", SimtFma) if form.precision is F32 else ("mma_gemm", AmpereMma)
+    configs: list[Any] = (menu.for_wgmma if by_wgmma else menu.for_any_card)(stored, form.precision, bool(form.groups))
+    for config in configs:
+        m, n, k = config.tile
         design = HypercomplexDesignMetadata(
-            mma_instruction_type=HopperWgmma if by_wgmma else SimtFma if simt else AmpereMma,
+            mma_instruction_type=HopperWgmma if by_wgmma else unit,
             tile_shape=(m // planes if by_wgmma else m, n // planes, k),
-            cluster_shape=getattr(config, "cluster", (1, 1, 1)),
+            cluster_shape=config.cluster if by_wgmma else (1, 1, 1),
             num_smem_stages=config.stages,
             form=form,
             scheduler=config.scheduler,
             config=config,
-            stored=stored,
         )
-        kernel, target = ("wgmma_gemm", "90a") if by_wgmma else ("simt_gemm" if simt else "mma_gemm", "80")
-        operators.append(
-            family(described(family, kernel, target, design, [stored.name if planes == 1 else "planar"], None))
-        )
+        names, traits = ("wgmma_gemm", "90a") if by_wgmma else (kernel, "80"), ["planar" if planes > 1 else stored.name]
+        operators.append(family(described(family, *names, design, traits, None)))
     return operators
 
 
-@selection.able.register
-def _able(problem: HypercomplexProblem, device: Device, every: bool) -> list[HypercomplexGemm]:
+def able_to_multiply(problem: HypercomplexProblem, device: Device, every: bool) -> list[HypercomplexGemm]:
+    """Those of the first family that has any, largest tile first."""
     check(problem)
     if device.arch.cc < 80:
         raise ValueError(f"complex numbers and quaternions need sm_80 or newer, and this is {device.arch.name}")
-    families = (True, False) if device.arch.cc == SM90A.cc else (False,)
-    stored, form = problem.a.array.dtype, problem.form._replace(groups=problem.ragged)
-    offers = ([x for x in _operators(stored, form, by_wgmma) if not x.objection(problem)] for by_wgmma in families)
+    families = [WgmmaComplexGemm] * (device.arch.cc == SM90A.cc) + [GeneralHypercomplexGemm]
+    asked = problem.a.array.dtype, problem.form._replace(groups=problem.ragged)
+    offers = ([x for x in _operators(family, *asked) if not x.objection(problem)] for family in families)
     operators = next(filter(None, offers))
     return operators[:1] if problem.controls.batch_invariant else operators
 

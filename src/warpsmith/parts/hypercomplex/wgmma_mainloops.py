@@ -6,7 +6,7 @@ from typing import Any
 
 from ...arch import WARPGROUP
 from ...dtypes import tf32
-from ...lang import Tensor, Value, Variable, ceil_div, join, lane_index, sync_warpgroup, warp_index, wgmma
+from ...lang import Tensor, Value, Variable, ceil_div, constant, join, lane_index, sync_warpgroup, warp_index, wgmma
 from ...layout import size
 from ..conversion import Conversion
 from ..mainloop import SteppedMainloop, WgmmaMainloop
@@ -65,7 +65,7 @@ class PlanarConversion(Conversion):
 
     def convert(self, slot: Slot) -> None:
         source, count = slot.tiles[self.loader], 2 if self.loader.k_major else 1
-        places = [self._place(turn) for turn in range(ceil_div(self.down * self.across, WARPGROUP))]
+        places = [self._place(constant(turn)) for turn in range(ceil_div(self.down * self.across, WARPGROUP))]
         runs = range(0, self.run, count)
         loaded = [join(source.load((row, k + i), count, inside) for i in runs) for row, k, inside in places]
         for (row, k, inside), stored in zip(places, loaded, strict=True):
