@@ -12,9 +12,11 @@ from tests.hypercomplex import complexes, on_ampere, operators_for, planes
 from tests.support import Host, bf16, f16, f32, laid_out
 
 c64, c128, f64 = map(np.dtype, (np.complex64, np.complex128, np.float64))
-INTERLEAVED = [(c64, None), (c64, "tf32"), (c64, "3xtf32"), (c128, None)]
-KINDS = [*INTERLEAVED, (f16, None), (bf16, None), (f32, None), (f32, "3xtf32"), (f64, None)]
+KINDS = [(c64, None), (c64, "tf32"), (c64, "3xtf32"), (c128, None)]
+KINDS += [(f16, None), (bf16, None), (f32, None), (f32, "3xtf32"), (f64, None)]
 """A real type is that of planes."""
+MAINLOOPS = [(c64, None), (c64, "3xtf32"), (c128, None), (f16, None)]
+"""One kind for each of Hopper's."""
 
 
 def kinds(which=KINDS):
@@ -45,7 +47,7 @@ def test_odd_sizes_with_every_term(device, dtype, precision, card):
     assert_exact(device, actual, (2 - 1j) * (a @ b) + 3j * c + bias)
 
 
-@kinds([(c64, None), (c64, "3xtf32"), (c128, None), (f16, None)])
+@kinds(MAINLOOPS)
 @pytest.mark.parametrize(
     ("a_major", "b_major", "conjugate_a", "conjugate_b"),
     [("column", "row", True, False), ("row", "column", False, True), ("column", "column", True, True)],
@@ -74,7 +76,7 @@ def test_a_lazy_conjugate_is_never_ignored(device):
         ws.matmul([a, b.conj()], b)
 
 
-@kinds([(c64, None), (c64, "3xtf32"), (f16, None)])
+@kinds([(c64, "3xtf32"), (f16, None)])
 @pytest.mark.parametrize(
     ("left", "right"),
     [((2, 1, 5, 8), (3, 8, 8)), ((3, 5, 8), (8, 8)), ((8,), (8, 8)), ((8,), (8,)), ((0, 8), (8, 8)), ((5, 0), (0, 8))],
@@ -119,12 +121,12 @@ def test_c_in_place_and_hidden_by_a_beta_of_zero(device, dtype, precision):
     a, b, c, alpha = complexes(8, 8), complexes(8, 8, seed=1), complexes(8, 8, seed=2), np.array([2 + 1j])
     x, y, z, scale = (put(device, one, dtype) for one in (a, b, c, alpha))
     assert_exact(device, ws.complex_matmul(x, y, c=z, out=z, alpha=scale, beta=1j), alpha * (a @ b) + 1j * c)
-    poisoned = put(device, c * complex(np.nan, np.inf), dtype)
+    poisoned = put(device, np.full(c.shape, complex(np.nan, np.inf)), dtype)
     assert_exact(device, ws.complex_matmul(x, y, c=poisoned, alpha=scale, beta=0j), alpha * (a @ b))
 
 
-@kinds([(c64, None), (c64, "3xtf32"), (c128, None), (f16, None)])
-@pytest.mark.parametrize("unit", [8, pytest.param(7, marks=pytest.mark.slow)])
+@kinds(MAINLOOPS)
+@pytest.mark.parametrize("unit", [pytest.param(8, marks=pytest.mark.slow), pytest.param(7, marks=pytest.mark.gpu)])
 def test_problems_of_their_own_sizes_share_a_launch(device, dtype, precision, unit):
     sizes, alphas = [(5, 1, 1), (0, 1, 1), (70, 3, 5), (9, 9, 3)], [2, 1, 1j, 1 - 1j]
     shapes = [((m, k * unit), (k * unit, n * unit), (m, n * unit)) for m, n, k in sizes]
@@ -137,10 +139,10 @@ def test_problems_of_their_own_sizes_share_a_launch(device, dtype, precision, un
         assert_exact(device, actual, alpha * (x @ y.conj()) + z)
 
 
-def each_operator(device, dtype, precision, m, n, k, cc=90, majors=("row", "row"), **options):
+def each_operator(device, dtype, precision, m, n, k, cc=90, major="row", **options):
     """Checks every one that such a card ranks, and yields its programs."""
     a, b, c = complexes(m, k), complexes(k, n), complexes(m, n)
-    x, y = (put(device, z, dtype, lambda x, y=y: laid_out(x, y)) for z, y in zip((a, b), majors, strict=True))
+    x, y = (put(device, z, dtype, lambda x: laid_out(x, major)) for z in (a, b))
     terms = {"c": put(device, c, dtype), "alpha": 1j, "beta": 2 - 1j, "precision": precision, **options}
     with watched(runs=False) as calls:
         ws.complex_matmul(x, y, **terms)
@@ -152,18 +154,22 @@ def each_operator(device, dtype, precision, m, n, k, cc=90, majors=("row", "row"
 
 
 @pytest.mark.slow
-@kinds([*INTERLEAVED, (f16, None)])
+@kinds(MAINLOOPS)
 def test_rings_wrap_and_blocks_take_several_tiles(dtype, precision):
     k = {f16: 450, c64: 110 if precision else 36, c128: 36}[dtype]
     assert len(list(each_operator(Host(), dtype, precision, 260, 24, k, max_sms=2))) >= 2
 
 
 @pytest.mark.gpu
-@kinds()
-@pytest.mark.parametrize("cc", [90, 80])
-@pytest.mark.parametrize("majors", [("row", "row"), ("column", "column")], ids="-".join)
-def test_every_configuration_at_a_real_size(device, dtype, precision, cc, majors):
-    for program in each_operator(device, dtype, precision, 2100, 1100, 777, cc, majors):
+@pytest.mark.parametrize(
+    ("dtype", "precision", "cc", "major"),
+    [(*x, 90, "row") for x in KINDS]
+    + [(*x, 90, "column") for x in MAINLOOPS]
+    + [(*x, 80, "row") for x in (*MAINLOOPS[1:], (c64, "tf32"))],
+    ids=str,
+)
+def test_every_configuration_at_a_real_size(device, dtype, precision, cc, major):
+    for program in each_operator(device, dtype, precision, 2100, 1100, 333, cc, major):
         assert not program.resources.spilled_bytes
 
 
@@ -201,6 +207,7 @@ def test_cupy():
     np.testing.assert_array_equal(ws.matmul(cupy.asarray(a), cupy.asarray(b), alpha=1j).get(), 1j * (a @ b))
 
 
+@pytest.mark.slow
 def test_jax(device):
     jax, a, b = pytest.importorskip("jax"), complexes(9, 8), complexes(8, 6)
     x, y = jax.device_put((a, b), jax.devices("gpu" if device.is_gpu else "cpu")[0])

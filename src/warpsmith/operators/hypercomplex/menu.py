@@ -53,9 +53,10 @@ def for_any_card(stored: DType, precision: Precision, is_list: bool) -> list[Gen
         return GeneralConfig(precision, mainloop, tile, warps, stages, blocks, scheduler=scheduler, epilogue=epilogue)
 
     if stored.parts == 4:
-        return [config(64, 64, 8, (4, 2), 3, 1), config(32, 32, 8, (2, 1), 3, 4)]
+        return [config(32, 64, 8, (2, 2), 3, 3), config(32, 32, 8, (2, 1), 3, 4)]
     if precision is F32:
         return [config(64, 128, 8, (2, 2), 3, 2), config(32, 32, 8, (2, 1), 4, 4)]
-    # Terms, and a list's layouts, take the room that a larger tile's sums would need.
-    rows = 64 if precision.terms > 1 or is_list else 128
-    return [config(rows, 64, line, (4, 2), 4, 1), config(32, 32, line, (2, 2), 4, 2)]
+    # Terms, and a list's layouts, take the room that a warp's 32 x 32 sums would need.
+    is_crowded = precision.terms > 1 or is_list
+    large = config(64, 64, line, (4, 2), 4, 1) if is_crowded else config(64, 64, line, (2, 2), 3, 2)
+    return [large, config(32, 32, line, (2, 2), 4, 2)]
