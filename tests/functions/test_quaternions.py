@@ -77,6 +77,13 @@ def test_a_convolution_with_every_term(device, arrange, channels, taps, steps):
     assert not channels or torch.as_tensor(actual).is_contiguous() == (arrange is np.asarray)
 
 
+def test_a_convolution_may_write_next_to_its_input_and_over_c(device):
+    both, weight = quaternions(2, 2, 3, 4, 4), quaternions(3, 3, 3, 3)
+    expected = convolved(both[0], weight, padding=(1, 1)) + both[1]
+    image, c = device.put(both)
+    assert_exact(device.get(ws.quaternion_conv2d(image, device.put(weight), padding=1, c=c, out=c)), expected)
+
+
 @pytest.mark.parametrize(
     "size", [pytest.param(1, marks=pytest.mark.slow), pytest.param(9, marks=pytest.mark.gpu)], ids=["small", "large"]
 )

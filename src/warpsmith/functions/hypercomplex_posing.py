@@ -7,10 +7,8 @@ from typing import Any
 from ..dtypes import DType, any_dtype, bf16, f16, f32, f64, is_number, quaternion
 from ..operators import views
 from ..operators.controls import GemmControls
-from ..operators.hypercomplex.convolution import unfolded
+from ..operators.hypercomplex.convolution import lowered
 from ..operators.hypercomplex.problem import HypercomplexProblem
-from ..operators.matrices import broadcast
-from ..operators.nests import Role
 from ..parts.hypercomplex.epilogue import part_name
 from ..runtime import lists
 from ..runtime.frameworks import NeedsIntegration, common
@@ -69,57 +67,25 @@ class _Parts:
 
     def convolution(self, out_dtype: Any, controls: GemmControls) -> HypercomplexProblem:
         assert self.recipe.geometry
-        (image,), (weight,), unfoldings = self.arrays["a"], self.arrays["b"], {}
+        (image,), (weight,) = self.arrays["a"], self.arrays["b"]
         if len(image.array.shape) != 4:
             raise ValueError(f"`{image.label}` is {(*image.array.shape, 4)}, and must be (N, C, H, W, 4)")
         shapes = self.recipe.geometry.shapes(*((x.label, x.array.shape) for x in (image, weight)))
         for label, slot, bias in self.arrays.get("bias", ()):
             if bias.shape != shapes.filter[:1]:
-                raise ValueError(
-                    f"`bias` is {(*bias.shape, 4)}, and must be {(shapes.filter[0], 4)}: one for each feature"
-                )
+                raise ValueError(f"`bias` is {(*bias.shape, 4)}, and must be {(shapes.filter[0], 4)}, as (K, 4)")
             self.arrays["bias"] = [Argument(label, slot, views.viewed(label, bias, (("reshape", (-1, 1, 1)),)))]
-
-        def matrix(x: Argument, role: Role = "image") -> Argument:
-            unfolding = unfolded(
-                shapes, role, x._replace(array=broadcast(x.array, shapes.output)) if role == "image" else x
-            )
-            if 0 in unfolding.shape:
-                return x._replace(array=Array(0, quaternion, unfolding.shape, (0, 1, 0)))
-            if not unfolding.plain():
-                unfoldings[x.label] = unfolding
-            return x._replace(array=unfolding.as_matrix())
-
-        is_last = any(has_channels_last(*x.array[2:], 2) for x in (image, weight))
-        (inputs, scalars), outputs = (
-            self._inputs(shapes.output),
-            self._outputs(shapes.output, None, (0, 2, 3, 1) * is_last),
-        )
-        read, written = ({name: matrix(x) for name, x in side.items()} for side in (inputs, outputs))
-        operands = matrix(image, "patches"), {"b": matrix(weight, "filter")}
-        return HypercomplexProblem(
-            *operands,
-            self.recipe.graph,
-            read,
-            scalars,
-            written,
-            False,
-            controls,
-            unfoldings=unfoldings,
-            signs=self.recipe.signs,
-        )
+        order = (0, 2, 3, 1) * any(has_channels_last(*x.array[2:], 2) for x in (image, weight))
+        epilogue = self.recipe.graph, *self._inputs(shapes.output), self._outputs(shapes.output, out_dtype, order)
+        problem = HypercomplexProblem(image, {"b": weight}, *epilogue, False, controls, signs=self.recipe.signs)
+        return lowered(problem, shapes)
 
     def _argument(self, slot: int) -> Argument:
-        label, x = self.recipe.labels[slot], self.given[slot]
-        array = (lists if type(x) is list else self.framework).describe(
-            x, label, is_real=self.is_planar or self.parts == 4
-        )
-        if self.parts == 4:
-            array = _as_quaternions(label, array)
-        if array.address % array.dtype.itemsize and 0 not in array.shape:
-            raise ValueError(
-                f"`{label}` must start at a multiple of its elements' {array.dtype.itemsize} bytes; copy it"
-            )
+        label, x, is_real = self.recipe.labels[slot], self.given[slot], self.is_planar or self.parts == 4
+        array = (lists if type(x) is list else self.framework).describe(x, label, is_real)
+        array = _as_quaternions(label, array) if self.parts == 4 else array
+        if array.address % (size := array.dtype.itemsize) and 0 not in array.shape:
+            raise ValueError(f"`{label}` must start at a multiple of its elements' {size} bytes; copy it")
         return Argument(label, slot, array)
 
     def _check(self, name: str, planes: list[Argument]) -> None:

@@ -43,12 +43,9 @@ class HypercomplexLaunches(GemmLaunches):
         self.add(kernel, self.config, *arguments, scheduling, {"signs": self.problem.signs})
 
     def _operand(self, operand: Argument, other: Argument, letters: str, reader: Reader, mode: int) -> Any:
-        """Threads read an empty K as it is, and so elements that are too wide to repack never need it."""
-        if (
-            operand.array.dtype.width == 128
-            and operand.array.shape[1] == 0
-            and (data := reader(operand.array, letters))
-        ):
+        """An empty K is usually repacked. Elements of 16 bytes are too wide for that, and threads do without it."""
+        array = operand.array
+        if array.dtype.itemsize == 16 and array.shape[1] == 0 and (data := reader(array, letters)):
             return Passed(data, operand)
         return super()._operand(operand, other, letters, reader, mode)
 

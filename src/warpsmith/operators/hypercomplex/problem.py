@@ -40,5 +40,7 @@ class HypercomplexProblem(GemmProblem):
         return replace(super().with_arrays(arrays), twins=twins)
 
     def uses(self, fresh: set[int]) -> tuple[list[Argument], list[Argument], list[Argument]]:
-        written, read, alike = super().uses(fresh)
+        """An unfolded matrix's own array is only a stand-in."""
+        sources = {label: x.source for label, x in self.unfoldings.items()}
+        written, read, alike = ([sources.get(x.label, x) for x in used] for used in super().uses(fresh))
         return list(dict.fromkeys(written)), [*read, *self.twins.values()], alike
