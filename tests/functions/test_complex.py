@@ -76,6 +76,7 @@ def test_a_lazy_conjugate_is_never_ignored(device):
         ws.matmul([a, b.conj()], b)
 
 
+@pytest.mark.slow
 @kinds([(c64, "3xtf32"), (f16, None)])
 @pytest.mark.parametrize(
     ("left", "right"),

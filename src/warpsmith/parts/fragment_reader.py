@@ -1,8 +1,9 @@
 """From a tile in shared memory to mma.sync's operands."""
 
+from itertools import product
 from typing import Any
 
-from ..dtypes import DType, f64, u16, u32
+from ..dtypes import DType, complex128, f64, u16, u32
 from ..lang import Tensor, TensorSpec, Value, join, lane_index, mma
 from ..layout import Layout
 from .region import WARP_ROWS, Index
@@ -52,6 +53,12 @@ class FragmentReader:
         if self.by_matrix:
             lines = (TensorSpec(u16, 8).bind(at(core)) for core in range(0, 2 * self.deep, 4))
             return join(mma.ldmatrix(line, 0, transpose=not self.tile.k_major).reinterpret(u32) for line in lines)
+        if self.is_a and self.tile.dtype is complex128:
+            # Two rows' real parts must be neighbours in registers, which takes six moves after whole loads. With a base
+            # for each part, ptxas does not merge these.
+            cores = product(map(self._corner, range(2 * self.deep)), (start, start + f64.itemsize))
+            places = (self.tile.at(base, self.own_place, row + down, k + along) for (down, along), base in cores)
+            return join(TensorSpec(f64, 1).bind(place)[0] for place in places)
         elements = join(at(core, e).load(0, 1) for core in range(2 * self.deep) for e in range(self.run))
         return elements if self.tile.dtype.part is f64 else elements.reinterpret(u32)
 
