@@ -62,7 +62,7 @@ class Gpu:
         import torch
 
         flat = tensor.cpu().contiguous().reshape(-1).clone(memory_format=torch.contiguous_format)
-        return flat.view(torch.uint8).numpy().view(ws.dtypes.dtype(tensor.dtype).numpy).reshape(tensor.shape)
+        return flat.view(torch.uint8).numpy().view(ws.dtypes.any_dtype(tensor.dtype).numpy).reshape(tensor.shape)
 
 
 def run(device, kernel, *arguments, **constants):

@@ -13,6 +13,7 @@ from .integrations.functions import (
     attention,
     chained_conv2d,
     chained_matmul,
+    complex_matmul,
     conv1d,
     conv2d,
     conv3d,
@@ -31,6 +32,8 @@ from .integrations.functions import (
     matmul_topk_softmax,
     moe,
     quantize,
+    quaternion_conv2d,
+    quaternion_matmul,
 )
 from .operators import aliases as _aliases
 from .operators import heuristics, metadata, mma, workspace
@@ -142,6 +145,7 @@ __all__ = [
     "chained_conv2d",
     "chained_matmul",
     "checkpoints",
+    "complex_matmul",
     "conv1d",
     "conv2d",
     "conv3d",
@@ -174,6 +178,8 @@ __all__ = [
     "moe",
     "parts",
     "quantize",
+    "quaternion_conv2d",
+    "quaternion_matmul",
     "register_heuristic",
     "register_provider",
     "simulator",

@@ -139,7 +139,7 @@ def test_what_cannot_be_used_is_named():
     assert isinstance(common({"a": Foreign(np.zeros(1))})[1], Simulator)
     with pytest.raises(ValueError, match=r"`a`: .* DLPack type 10"):
         common({"a": Foreign(np.zeros(1), place=(10, 0))})
-    with pytest.raises(TypeError, match=r"`x`: DLPack's type 5"):
+    with pytest.raises(TypeError, match=r"`x`: complex64 is not an element type"):
         described(Foreign(np.zeros(1, np.complex64)))
     with pytest.raises(ValueError, match="`w` cannot be read through DLPack"):
         TensorWrapper(Foreign(torch.zeros(1, requires_grad=True)), name="w")

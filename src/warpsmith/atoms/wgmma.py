@@ -107,17 +107,20 @@ def accumulator_type(operand: DType) -> DType:
 
 
 @cache
-def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_major: bool) -> Atom:
+def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_major: bool, negates: bool = False) -> Atom:
     """d = a @ b.T + (d if keep else 0), for 64 rows of a and n of b, of 32 bytes each. Each of the four warps owns 16
-    rows. Only 16-bit operands can be MN-major. With None for its major, `a` is a fragment, as mma.sync has them."""
+    rows. Only 16-bit operands can be MN-major. With None for its major, `a` is a fragment, as mma.sync has them.
+    It `negates` a float `a` at no cost."""
+    scales = f", {-1 if negates else 1}, 1"
     total, k, in_registers = accumulator_type(a_type), 256 // a_type.width, a_mn_major is None
     types = ".".join(f"s{dtype.width}" if dtype.kind == "signed" else dtype.name for dtype in (total, a_type, b_type))
     majors = "".join(f", {major:d}" for major in (a_mn_major, b_mn_major) if major is not None and a_type.width == 16)
     names = a_type.name if a_type is b_type else f"{a_type.name}_{b_type.name}"
 
     @atom(
-        f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types} $d, $a, $b, $keep{', 1, 1' * total.is_float}{majors};",
-        name=f"wgmma_m64n{n}k{k}_{names}_{'r' if a_mn_major is None else 'km'[a_mn_major]}{'kn'[b_mn_major]}",
+        f"wgmma.mma_async.sync.aligned.m64n{n}k{k}.{types} $d, $a, $b, $keep{scales * total.is_float}{majors};",
+        name=f"wgmma_m64n{n}k{k}_{names}_{'r' if a_mn_major is None else 'km'[a_mn_major]}{'kn'[b_mn_major]}"
+        + "_negated" * negates,
         d=InOut(total, n // 2),
         a=Registers(a_type, k // 2) if in_registers else DESCRIPTOR,
         b=DESCRIPTOR,
@@ -137,6 +140,7 @@ def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_majo
         def multiply() -> None:
             # Hardware truncates as it sums, so its last bit or two may differ from this correctly rounded sum.
             product = (left.matrix(a_type) @ right.matrix(b_type).T).ravel()[_accumulator_places(n)]
+            product = -product if negates else product
             d[...] = (product.astype(np.int32) if total is i32 else product) + (d if accumulate else 0)
 
         warp.block.unit(Queues)[warp.index].open.append(multiply)

@@ -11,6 +11,7 @@ from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
 from . import warm
 from .described import first_array
+from .hypercomplex_requests import as_complex
 from .indexed import Grouped, Indexed
 from .posing import Options, Posed, pose
 from .recipes import Recipe
@@ -92,6 +93,8 @@ def _out_encodings(posed: Posed) -> list[Encoding]:
 
 
 def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:
+    if request := as_complex(recipe, given):
+        return lambda given, values: call(*request(given), options)
     problem, framework, device, allocators = posed = pose(recipe, given, options)
     first_output = len(given) - len(recipe.graph.outputs)
     plan = selection.best(problem, device).plan(problem, framework, device, fresh_slots(posed, first_output))

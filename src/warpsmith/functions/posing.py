@@ -1,6 +1,7 @@
 """From a function's arguments to the problem that they pose, with every check."""
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ class Posed(NamedTuple):
     """For the slot of each output that the call makes. Each takes any array of the call."""
 
 
+@singledispatch
 def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
     """Slots are positions in `given`, and go on with each argument's further arrays, as `arrays_in` lists them."""
     out_dtype, controls = options[0], GemmControls(*options[1:])
@@ -41,7 +43,7 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     recipe, arguments, inputs, encodings = seen.recipe, seen.arguments, seen.inputs, seen.encodings
     a, weights = arguments[0], {recipe.labels[slot]: arguments[slot] for slot in range(1, seen.first_input)}
     groups = seen.offsets and Groups.of(a, arguments[1], seen.offsets)
-    a, weights, shape = _as_matrices(a, weights)
+    a, weights, shape = as_matrices(a, weights)
     shape = groups.result_shape(*shape[-2:]) if groups else shape
     frames = views.frames(recipe.graph, shape, in_one_group(shapes_of(inputs), groups and groups.count, shape))
     outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, *weights.values()), encodings)), out_dtype)
@@ -51,7 +53,7 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     return seen.given[0].problem(problem, seen.sparse) if seen.sparse else problem
 
 
-def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:
+def as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:
     """The operands with two axes or more, and the result's shape. As in NumPy, that lacks the axis a vector gains."""
     for label, _, array in (a, *weights.values()):
         if not array.shape:

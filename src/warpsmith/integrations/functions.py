@@ -8,6 +8,7 @@ from ..functions import conv as _conv
 from ..functions import dequantize as _dequantize
 from ..functions import fusions as _fusions
 from ..functions import grouped as _grouped
+from ..functions import hypercomplex as _hypercomplex
 from ..functions import matmul as _matmul
 from ..functions import moe as _moe
 from ..functions import quantize as _quantize
@@ -24,6 +25,8 @@ conv_dgrad, conv_wgrad = public(_conv.conv_dgrad), public(_conv.conv_wgrad)
 matmul_softmax, matmul_topk_softmax = public(_fusions.matmul_softmax), public(_fusions.matmul_topk_softmax)
 matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public(_fusions.matmul_and_sum)
 chained_matmul, chained_conv2d = public(_chained.chained_matmul), public(_chained.chained_conv2d)
+complex_matmul, quaternion_matmul = public(_hypercomplex.complex_matmul), public(_hypercomplex.quaternion_matmul)
+quaternion_conv2d = public(_hypercomplex.quaternion_conv2d)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array
     from . import jax  # noqa: F401

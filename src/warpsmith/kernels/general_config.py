@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..arch import REGISTER_FILE, WARP
 from ..parts import PersistentScheduler, TilePerBlock, WarpMainloop
-from ..parts.epilogue import Graph
+from ..parts.epilogue import Epilogue, Graph
 from ..parts.precision import Precision
 
 
@@ -23,6 +23,7 @@ class GeneralConfig:
     scheduler: type[PersistentScheduler] = TilePerBlock
     out_block: int = 0
     """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
+    epilogue: type[Epilogue] = Epilogue
 
     @property
     def threads(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ..dtypes import DType
 from ..lang import Tensor, Value, launch, wait_for_previous_kernel
 from ..parts import Cluster, DequantizingLoader, Indexed, Multistage, Quantized, ThreadLoader
-from ..parts.epilogue import Epilogue, Graph
+from ..parts.epilogue import Graph
 from ..parts.gathering_loader import thread_loader
 from ..parts.indexed import unwrapped
 from .general_config import GeneralConfig
@@ -25,12 +25,12 @@ def general_gemm(
     scheduling: Mapping[str, Any],
     multiplying: Mapping[str, Any] = NOTHING,
 ) -> None:
-    """As `wgmma_gemm`, with one of `lefts`.
+    """As `wgmma_gemm`, but several `lefts` are the planes of one complex matrix.
 
     The scheduler may be any whose blocks need not meet: a block for each tile, a persistent or a grouped one, or
     parallel split-K.
     """
-    (a,), n = lefts.values(), next(iter(rights.values())).shape[0]
+    (a, *twins), n = lefts.values(), next(iter(rights.values())).shape[0]
     (m, k, batches), (tile_m, _, tile_k), tile_n = a.shape, config.tile, config.columns(len(rights))
     scheduler = config.scheduler((m, n, k, batches), (tile_m, tile_n, tile_k), Cluster(), config.band, **scheduling)
     launch(blocks=scheduler.blocks, threads=config.threads, blocks_per_sm=config.blocks_per_sm)
@@ -48,9 +48,11 @@ def general_gemm(
         return found
 
     a_loader, b_loaders = loader(a, "m", tile_m), [loader(b, "n", tile_n) for b in rights.values()]
-    ring = Multistage(config.stages, (a_loader, *b_loaders))
-    mainloop = config.mainloop(config.precision, config.warps, a_loader, b_loaders)
-    epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), config.fragment_width(len(rights), graph), working)
+    twin_loaders = [loader(twin, "m", tile_m) for twin in twins]
+    ring = Multistage(config.stages, (a_loader, *twin_loaders, *b_loaders))
+    mainloop = config.mainloop(config.precision, config.warps, a_loader, b_loaders, *twin_loaders)
+    width = config.fragment_width(len(rights), graph)
+    epilogue = config.epilogue(graph, inputs, outputs, reduced, (m, n), width, working)
     wait_for_previous_kernel()
 
     for tile in scheduler.tiles():

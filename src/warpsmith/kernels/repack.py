@@ -41,13 +41,14 @@ def repack(matrix: Tensor | Indexed, packed: Tensor) -> None:
     from_here, to_here = (plane.at(plane.layout[1], plane.layout(own, first)) for plane, own in places)
     readable = where((batch < batches) & (source_row < source.shape[0]), matrix.shape[1] - first, 0)
     writable = where(batch < batches, columns - first, 0)
-    values = registers(source.dtype, 2 * _PAIRS)
+    parts = source.dtype.parts
+    values = registers(source.dtype.part, 2 * _PAIRS * parts)
     for i in unrolled(2 * _PAIRS):
         column = i // 2 * 64 + i % 2
         inside, shift = column < readable, column
         if index and index.mode == 1:
             wanted = index.look_up(first + column)
             inside, shift = inside & (wanted < source.shape[1]), wanted - first
-        values[i] = from_here.load(shift, 1, where=inside)
+        values[i * parts] = from_here.load(shift, 1, where=inside)
     for pair in unrolled(_PAIRS):
-        to_here.store(pair * 64, values.chunk(pair, 2), where=pair * 64 < writable)
+        to_here.store(pair * 64, values.chunk(pair, 2 * parts), where=pair * 64 < writable)

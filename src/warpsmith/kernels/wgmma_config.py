@@ -26,7 +26,7 @@ from ..parts import (
 )
 from ..parts.conv_loaders import unfolding_tma_loader
 from ..parts.conversion import written_terms
-from ..parts.epilogue import Graph
+from ..parts.epilogue import Epilogue, Graph
 from ..parts.loaders import matrix_loader
 from ..parts.precision import HALF, Precision
 
@@ -67,6 +67,7 @@ class WgmmaConfig:
     """Whether a converter rewrites a convolution's input."""
     held_registers: int = 0
     """What a consumer keeps for another product meanwhile."""
+    epilogue: type[Epilogue] = Epilogue
 
     def fitted(self, precision: Precision, stored: DType, k_major: tuple[bool, bool]) -> Self | None:
         """This configuration for 16-bit operands, made over for these, if it can be.

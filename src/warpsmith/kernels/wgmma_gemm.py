@@ -7,7 +7,7 @@ from typing import Any
 from ..dtypes import DType
 from ..lang import Tensor, Value, elect_one, launch, role, wait_for_previous_kernel, warp_index, wgmma, when
 from ..parts import Accumulator, ConvertingPipeline, Indexed, Loader, Pipeline, Quantized, SideBySide, Staging, produce
-from ..parts.epilogue import Epilogue, Graph
+from ..parts.epilogue import Graph
 from .wgmma_config import WgmmaConfig
 
 Matrix = Tensor | Quantized | Indexed
@@ -42,7 +42,7 @@ def wgmma_gemm(
     a_loader: Loader = SideBySide(a_loaders, tile_m // a_rows) if len(lefts) > 1 else a_loaders[0]
     b_loader = SideBySide([config.loader(b, "n", tile_n, cluster.sharing_b(), ragged) for b in rights.values()])
     width, staging = config.fragment_width(len(rights), graph), Staging(config.staging)
-    epilogue = Epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging, ragged)
+    epilogue = config.epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging, ragged)
     with when(warp_index() == 1), when(elect_one()):
         for tensor_map in (*a_loader.maps, *b_loader.maps, *epilogue.maps):
             tensor_map.prefetch()

@@ -108,8 +108,12 @@ class Tensor(Named):
         return swizzled
 
     def load(self, coordinate: Any, count: int, where: Value | bool = True) -> Value:
-        """`count` neighbouring elements in one aligned access of up to 16 bytes; zeros unless `where` holds."""
-        loaded: Value = call(memory.load(self.space, self.dtype, self._fit(count)), self.address_of(coordinate), where)
+        """`count` neighbouring elements in one aligned access of up to 16 bytes; zeros unless `where` holds.
+
+        In registers, here and in `store`, a complex number or a quaternion is its parts in turn.
+        """
+        atom = memory.load(self.space, self.dtype.part, self._fit(count) * self.dtype.parts)
+        loaded: Value = call(atom, self.address_of(coordinate), where)
         return loaded
 
     def store(self, coordinate: Any, values: Value, where: Value | bool = True, *, evict_first: bool = False) -> None:
@@ -118,7 +122,8 @@ class Tensor(Named):
             raise error("`evict_first` is a hint to L2, and is for a tensor in global memory")
         values = values if values.is_array else join([values])
         is_hinted = bool(evict_first) and current().kernel.arch.cc >= 80
-        atom = memory.store(self.space, self.dtype, self._fit(len(values)), is_hinted)
+        self._fit(len(values) // self.dtype.parts)
+        atom = memory.store(self.space, self.dtype.part, len(values), is_hinted)
         call(atom, self.address_of(coordinate), values, where)
 
     def _fit(self, count: int) -> int:

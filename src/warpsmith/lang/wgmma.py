@@ -83,12 +83,18 @@ class _Fragments:
 
 
 def mma(
-    accumulator: Variable, a: Tensor | Value, b: Tensor, keep: Value | bool = True, first: int | None = None
+    accumulator: Variable,
+    a: Tensor | Value,
+    b: Tensor,
+    keep: Value | bool = True,
+    first: int | None = None,
+    negates: bool = False,
 ) -> None:
     """Start `accumulator += a @ b.T`, or `=` where `keep` is false. All four warps of a warpgroup must call it.
 
     For each 64 rows of `a`, the accumulator has N / 2 registers. Of those, register 4j + 2h + c of lane 4r + q in
-    warp w holds row 16w + 8h + r and column 8j + 2q + c. With `first`, they start there in a longer array.
+    warp w holds row 16w + 8h + r and column 8j + 2q + c. With `first`, they start there in a longer array. If it
+    `negates`, the product is subtracted.
 
     `a` may be registers: for each 32 bytes of K in turn, a warp's mma.sync fragment of each of those 64 rows. They must
     be `settled` before the `fence`, and stay in use until the `wait`.
@@ -107,7 +113,9 @@ def mma(
     is_whole = isinstance(accumulator, Variable) and (first is not None or len(accumulator) == m * n // 128)
     if not is_whole or accumulator.dtype is not total:
         raise error(f"the accumulator of a {m} x {n} product must be `registers({total.name}, {m * n // 128})`")
-    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major)
+    if negates and total.is_integer:
+        raise error("wgmma negates only floats")
+    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major, negates)
     for step in range(0, k, per_step):
         for row in range(0, m, ROWS):
             sums = accumulator, (first or 0) + row * n // 128

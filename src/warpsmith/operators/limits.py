@@ -48,7 +48,7 @@ def check(problem: GemmProblem, lowered_from: ConvProblem | None = None) -> None
             "of whole bytes, with no scales along K and no `order`; use `group_index` instead"
         )
     for argument in (*problem.inputs.values(), *problem.outputs.values()):
-        if argument.array.dtype not in CUDA_TYPES:
+        if argument.array.dtype.part not in CUDA_TYPES:
             held = ", ".join(element.name for element in CUDA_TYPES)
             raise TypeError(f"`{argument.label}` is {argument.array.dtype.name}; an epilogue's tensors may be {held}")
     for out in (x for x in problem.outputs.values() if x.array.dtype is e8m0):

@@ -23,6 +23,8 @@ from .fusions.operator import FusedOperator
 from .fusions.problem import FusedProblem
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
+from .hypercomplex.operators import able_to_multiply
+from .hypercomplex.problem import HypercomplexProblem
 from .implicit import GeneralConv, WgmmaConv
 from .limits import check, check_conv
 from .operator import Operator
@@ -48,6 +50,7 @@ def able(problem: object, device: Device, every: bool) -> Sequence[BuiltinOperat
 
 
 able.register(AttentionProblem, able_to_attend)
+able.register(HypercomplexProblem, able_to_multiply)
 
 
 def ranked(problem: AnyProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:

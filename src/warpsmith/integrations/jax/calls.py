@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from ...dtypes import DType, dtype
+from ...dtypes import DType, any_dtype
 from ...functions import calls
 from ...functions.attention import attention
 from ...functions.conv import CONVOLUTIONS
@@ -91,7 +91,7 @@ class Call:
                 order = orders[slot]
             elif len(fastest) == 1 and (first := x.ndim + fastest[0]) in order:
                 order = (first, *(axis for axis in order if axis != first))
-            operands.append(Operand(dtype(x.dtype), x.shape, order))
+            operands.append(Operand(any_dtype(x.dtype), x.shape, order))
         return tuple(operands)
 
     def on(self, device: Device, operands: Sequence[Operand]) -> Callable[[], Any]:
@@ -155,7 +155,7 @@ def _check(name: str, x: Any) -> None:
             )
         return
     try:
-        element = dtype(x.dtype)
+        element = any_dtype(x.dtype)
     except TypeError as error:
         raise TypeError(f"`{name}`: {error}") from None
     if element.width < 8:
