@@ -110,12 +110,22 @@ def accumulator_type(operand: DType) -> DType:
 
 
 @cache
-def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_major: bool, sparse: bool = False) -> Atom:
+def mma(
+    a_type: DType,
+    b_type: DType,
+    n: int,
+    a_mn_major: bool | None,
+    b_mn_major: bool,
+    sparse: bool = False,
+    negates: bool = False,
+) -> Atom:
     """d = a @ b.T + (d if keep else 0), for 64 rows of a and n of b, of 32 bytes each. Each of the four warps owns 16
     rows. Only 16-bit operands can be MN-major. With None for its major, `a` is a fragment, as mma.sync has them.
 
     If it is `sparse`, `a` is what a 2:4 matrix keeps, b's rows have 64 bytes, and each warp's metadata is mma.sp's.
+    It `negates` a float `a` at no cost.
     """
+    scales = f", {-1 if negates else 1}, 1" * a_type.is_float
     total, k, in_registers = accumulator_type(a_type), 256 // a_type.width, a_mn_major is None
     types = ".".join(f"s{dtype.width}" if dtype.kind == "signed" else dtype.name for dtype in (total, a_type, b_type))
     majors = "".join(f", {major:d}" for major in (a_mn_major, b_mn_major) if major is not None and a_type.width == 16)
@@ -124,9 +134,9 @@ def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_majo
     operands = f"$d, $a, $b, {'$metadata, 0, ' * sparse}$keep"
 
     @atom(
-        f"wgmma.mma_async{'.sp' * sparse}.sync.aligned.{shape}.{types} {operands}{', 1, 1' * total.is_float}{majors};",
+        f"wgmma.mma_async{'.sp' * sparse}.sync.aligned.{shape}.{types} {operands}{scales}{majors};",
         name=f"wgmma_{'sp_' * sparse}{shape}_{names}_{'r' if a_mn_major is None else 'km'[a_mn_major]}"
-        + "kn"[b_mn_major],
+        f"{'kn'[b_mn_major]}{'_negated' * negates}",
         d=InOut(total, n // 2),
         a=Registers(a_type, k // 2) if in_registers else DESCRIPTOR,
         b=DESCRIPTOR,
@@ -146,7 +156,7 @@ def mma(a_type: DType, b_type: DType, n: int, a_mn_major: bool | None, b_mn_majo
 
         def multiply() -> None:
             # Hardware truncates as it sums, so its last bit or two may differ from this correctly rounded sum.
-            x, y = left.matrix(a_type), right.matrix(b_type)
+            x, y = left.matrix(a_type) * (-1 if negates else 1), right.matrix(b_type)
             product = (sparse_product(x, metadata, y) if sparse else x @ y.T).ravel()[_accumulator_places(n)]
             d[...] = (product.astype(np.int32) if total is i32 else product) + (d if accumulate else 0)
 

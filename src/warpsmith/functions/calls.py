@@ -11,6 +11,7 @@ from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
 from . import warm
 from .described import first_array
+from .hypercomplex_requests import as_complex
 from .indexed import Grouped, Indexed
 from .permuted import Permuted
 from .posing import Options, Posed, pose
@@ -20,14 +21,14 @@ UNPLANNED = KeyError, TypeError, RuntimeError, AttributeError
 """What looking a call up may raise. Planning says what is wrong, where something is."""
 
 
-def call(recipe: Recipe, given: tuple[Any, ...], options: Options, pose: Callable[..., Posed] = pose) -> Any:
+def call(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Any:
     """`given` has what each of the recipe's labels stands for, with None for an output that is to be allocated."""
     key: list[Hashable] = [recipe, options]
     try:
         values = slot_values(given, key)
         run = warm.CALLS[tuple(key)]
     except UNPLANNED:
-        run = warm.remember(tuple(key), _plan(recipe, given, pose(recipe, given, options)))
+        run = warm.remember(tuple(key), _plan(recipe, given, options))
     return run(given, values)
 
 
@@ -95,8 +96,10 @@ def _out_encodings(posed: Posed) -> list[Encoding]:
     return list(posed.problem.out_encodings.values())
 
 
-def _plan(recipe: Recipe, given: tuple[Any, ...], posed: Posed) -> Callable[[Any, list[Any]], Any]:
-    problem, framework, device, allocators = posed
+def _plan(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Callable[[Any, list[Any]], Any]:
+    if request := as_complex(recipe, given):
+        return lambda given, values: call(*request(given), options)
+    problem, framework, device, allocators = posed = pose(recipe, given, options)
     first_output = len(given) - len(recipe.graph.outputs)
     plan = selection.best(problem, device).plan(problem, framework, device, fresh_slots(posed, first_output))
     is_array, waits = BY_TYPE[type(given[0])] is not None, not framework.shares_stream

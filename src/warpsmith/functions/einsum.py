@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..operators import views
@@ -16,7 +17,7 @@ from ..runtime.overlap import Argument
 from .calls import call
 from .described import Described
 from .matmul import request
-from .posing import Options, Posed
+from .posing import Options, Posed, pose
 from .recipes import Recipe
 from .subscripts import subscripts
 
@@ -42,7 +43,17 @@ def einsum(
     `a` and `b` are both bf16, f16, f32 or f64, or each int8 or uint8, with any strides. A new result is row-major.
     `c`, `bias`, and an `alpha` or a `beta` that is an array, broadcast to the result. The rest is as in `matmul`.
     """
-    return call(*request(a, b, out, c, alpha, beta, bias, activation), (spec, out_dtype, precision), pose)
+    recipe, given = request(a, b, out, c, alpha, beta, bias, activation)
+    return call(_contraction(recipe), given, (spec, out_dtype, precision))
+
+
+class Contraction(Recipe):
+    """Its options begin with the `spec`."""
+
+
+@lru_cache(maxsize=256)
+def _contraction(plain: Recipe) -> Contraction:
+    return Contraction(**vars(plain))
 
 
 class _Plain(Described):
@@ -52,7 +63,8 @@ class _Plain(Described):
         return super()._argument(label, slot, x)
 
 
-def pose(recipe: Recipe, given: tuple[Any, ...], options: Options) -> Posed:
+@pose.register
+def _pose(recipe: Contraction, given: tuple[Any, ...], options: Options) -> Posed:
     """An axis of the result is M if only `a` moves along it, N if only `b` does, and otherwise a batch's."""
     (spec, out_dtype, precision), seen = options, _Plain(recipe, given)
     a, b, inputs = seen.arguments[0], seen.arguments[1], seen.inputs

@@ -45,7 +45,7 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     recipe, arguments, inputs, encodings = seen.recipe, seen.arguments, seen.inputs, seen.encodings
     a, weights = arguments[0], {recipe.labels[slot]: arguments[slot] for slot in range(1, seen.first_input)}
     groups = seen.offsets and Groups.of(a, arguments[1], seen.offsets)
-    a, weights, shape = _as_matrices(a, weights)
+    a, weights, shape = as_matrices(a, weights)
     shape = groups.result_shape(*shape[-2:]) if groups else shape
     frames = views.frames(recipe.graph, shape, in_one_group(shapes_of(inputs), groups and groups.count, shape))
     outputs = seen.outputs(shape, frames, offer_for(kinds_of((a, *weights.values()), encodings)), out_dtype)
@@ -60,7 +60,7 @@ def _product(seen: Described, out_dtype: Any, controls: GemmControls) -> GemmPro
     return nested(problem, modes_in(problem, seen.permuted, recipe, has_vector), seen.device.arch)
 
 
-def _as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:
+def as_matrices(a: Argument, weights: dict[str, Argument]) -> tuple[Argument, dict[str, Argument], tuple[int, ...]]:
     """The operands with two axes or more, and the result's shape. As in NumPy, that lacks the axis a vector gains."""
     for label, _, array in (a, *weights.values()):
         if not array.shape:

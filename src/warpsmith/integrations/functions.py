@@ -9,6 +9,7 @@ from ..functions import dequantize as _dequantize
 from ..functions import einsum as _einsum
 from ..functions import fusions as _fusions
 from ..functions import grouped as _grouped
+from ..functions import hypercomplex as _hypercomplex
 from ..functions import matmul as _matmul
 from ..functions import moe as _moe
 from ..functions import quantize as _quantize
@@ -28,6 +29,8 @@ matmul_norm_matmul, matmul_and_sum = public(_fusions.matmul_norm_matmul), public
 chained_matmul, chained_conv2d = public(_chained.chained_matmul), public(_chained.chained_conv2d)
 syrk, syr2k = public(_triangular.syrk), public(_triangular.syr2k)
 trmm, symm = public(_triangular.trmm), public(_triangular.symm)
+complex_matmul, quaternion_matmul = public(_hypercomplex.complex_matmul), public(_hypercomplex.quaternion_matmul)
+quaternion_conv2d = public(_hypercomplex.quaternion_conv2d)
 
 if sys.modules.get("jax"):  # so that `jax.device_put` can take a ScaledOperand before we have seen any JAX array
     from . import jax  # noqa: F401

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from ..arch import REGISTER_FILE, WARP
 from ..parts import DequantizingLoader, PersistentScheduler, Quantized, ThreadLoader, TilePerBlock, WarpMainloop
-from ..parts.epilogue import Graph
+from ..parts.epilogue import Epilogue, Graph
 from ..parts.gathering_loader import thread_loader
 from ..parts.indexed import unwrapped
 from ..parts.precision import Precision
@@ -26,6 +26,7 @@ class GeneralConfig:
     scheduler: type[PersistentScheduler] = TilePerBlock
     out_block: int = 0
     """The columns that share a scale, if the result is quantised. A fragment must hold them whole."""
+    epilogue: type[Epilogue] = Epilogue
 
     def loader(self, matrix: Any, side: Literal["m", "n"], rows: int) -> ThreadLoader:
         if isinstance(tensor := unwrapped(matrix)[0], Quantized):

@@ -92,11 +92,13 @@ def mma(
     keep: Value | bool = True,
     first: int | None = None,
     metadata: Value | None = None,
+    negates: bool = False,
 ) -> None:
     """Start `accumulator += a @ b.T`, or `=` where `keep` is false. All four warps of a warpgroup must call it.
 
     For each 64 rows of `a`, the accumulator has N / 2 registers. Of those, register 4j + 2h + c of lane 4r + q in
-    warp w holds row 16w + 8h + r and column 8j + 2q + c. With `first`, they start there in a longer array.
+    warp w holds row 16w + 8h + r and column 8j + 2q + c. With `first`, they start there in a longer array. If it
+    `negates`, the product is subtracted.
 
     `a` may be registers: for each 32 bytes of K in turn, a warp's mma.sync fragment of each of those 64 rows. They must
     be `settled` before the `fence`, and stay in use until the `wait`.
@@ -122,7 +124,9 @@ def mma(
         raise error(f"the accumulator of a {m} x {n} product must be `registers({total.name}, {m * n // 128})`")
     if metadata is not None and (a.dtype is tf32 or len(metadata) != m // ROWS * k // per_step):
         raise error(f"a sparse wgmma takes 8 or 16 bits, and a word of `metadata` for each {ROWS} x {per_step} of `a`")
-    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major, metadata is not None)
+    if negates and total.is_integer:
+        raise error("wgmma negates only floats")
+    atom = wgmma.mma(a.dtype, b.dtype, n, left.mn_major, right.mn_major, metadata is not None, negates)
     for step in range(0, k, per_step):
         for row in range(0, m, ROWS):
             sums = accumulator, (first or 0) + row * n // 128

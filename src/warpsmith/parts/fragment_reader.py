@@ -1,8 +1,9 @@
 """From a tile in shared memory to mma.sync's operands."""
 
+from itertools import product
 from typing import Any
 
-from ..dtypes import DType, f64, u16, u32
+from ..dtypes import DType, complex128, f64, u16, u32
 from ..lang import Tensor, TensorSpec, Value, join, lane_index, mma
 from ..layout import Layout
 from .region import WARP_ROWS, Index
@@ -43,7 +44,7 @@ class FragmentReader:
         self.own_place = tile.place(first_row + own[0], own[1])
 
     def block(self, start: Value, row: int, k: int) -> Value:
-        """A register for each core: a 32-bit word, or an f64."""
+        """A register for each core: a 32-bit word, or an f64. A complex element's two are neighbours."""
 
         def at(core: int, further: int = 0) -> Tensor:
             down, along = self._corner(core)
@@ -52,8 +53,14 @@ class FragmentReader:
         if self.by_matrix:
             lines = (TensorSpec(u16, 8).bind(at(core)) for core in range(0, 2 * self.deep, 4))
             return join(mma.ldmatrix(line, 0, transpose=not self.tile.k_major).reinterpret(u32) for line in lines)
+        if self.is_a and self.tile.dtype is complex128:
+            # Two rows' real parts must be neighbours in registers, which takes six moves after whole loads. With a base
+            # for each part, ptxas does not merge these.
+            cores = product(map(self._corner, range(2 * self.deep)), (start, start + f64.itemsize))
+            places = (self.tile.at(base, self.own_place, row + down, k + along) for (down, along), base in cores)
+            return join(TensorSpec(f64, 1).bind(place)[0] for place in places)
         elements = join(at(core, e).load(0, 1) for core in range(2 * self.deep) for e in range(self.run))
-        return elements if self.tile.dtype is f64 else elements.reinterpret(u32)
+        return elements if self.tile.dtype.part is f64 else elements.reinterpret(u32)
 
     def operand(self, blocks: Value, row: int, rows: int, k: int, depth: int) -> Value:
         """From blocks that lie one below another: the fragment of `rows` x `depth` at (row, k), as it was stored."""
@@ -64,7 +71,7 @@ class FragmentReader:
         cores = depth // self.core_k
         packed = max(cores // 2, 1)
         words = blocks.view(Layout((packed, rows // 8, cores // packed), (along, down, packed * along)), first)
-        return words if self.tile.dtype is f64 else words.reinterpret(self.tile.dtype)
+        return words if self.tile.dtype.part is f64 else words.reinterpret(self.tile.dtype.part)
 
     def _corner(self, core: Any) -> tuple[Any, Any]:
         """The row and the k at which that core of a block starts."""
