@@ -39,16 +39,22 @@ def test_example(device, name, monkeypatch, capsys, tmp_path, registries):
     assert printed and ("the simulator" if device.is_gpu else "the GPU") not in printed
 
 
+def test_each_of_the_74_numbered_examples_of_cutlass_has_one_here():
+    rows = [*range(60), 61, *range(70, 81), 83, 84]
+    assert [int(name[:2]) for name in EXAMPLES if name[:2].isdigit()] == rows and len(rows) == 74
+
+
 def test_the_docs_list_every_example():
     page = (ROOT / "docs" / "examples.md").read_text(encoding="utf-8")
     assert not [name for name in EXAMPLES if f"(../examples/{name})" not in page]
 
 
-@pytest.mark.parametrize(
-    "name", ["low-precision.md", "grouped.md", "convolution.md", "fusions.md", "chained.md", "einsum.md"]
-)
+PAGES = "low-precision grouped convolution fusions chained sparse blocked-ell einsum triangular complex"
+
+
+@pytest.mark.parametrize("name", PAGES.split())
 def test_a_pages_first_program_runs(name):
-    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    page = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
     exec(page.split("```python\n")[1].split("```")[0], {})
 
 

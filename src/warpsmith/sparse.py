@@ -11,9 +11,9 @@ from .operators.sparse.two_four import Compressed
 __all__ = ["BlockedEll", "Compressed", "blocked_ell", "compress", "decompress"]
 
 compress, decompress = public(_compress.compress), public(_compress.decompress)
-compress.__module__ = decompress.__module__ = __name__
 
 
+@public
 def blocked_ell(values: Any, columns: Any, k: int) -> BlockedEll:
     """An (M, `k`) matrix of which each row of blocks has only the blocks that it lists.
 
@@ -22,3 +22,6 @@ def blocked_ell(values: Any, columns: Any, k: int) -> BlockedEll:
         none. The two shapes give the block's.
     """
     return BlockedEll(values, columns, k)
+
+
+blocked_ell.__module__ = compress.__module__ = decompress.__module__ = __name__  # where pickle looks for them

@@ -145,10 +145,11 @@ def test_what_is_not_picked_or_not_wanted_has_no_effect(device):
     assert_exact(device.get(result), product(a, B))
 
 
-def test_a_tuning_record_of_a_dense_product_does_not_apply():
+def test_a_tuning_record_of_a_dense_product_does_not_apply(monkeypatch):
     with watched(runs=False) as seen:
         ws.matmul(A, B), ws.matmul(ws.sparse.compress(A), B)
-    assert len({tuned.key(x.problem) for x in seen}) == 2
+    monkeypatch.setattr(tuned, "saved", lambda: {"card": {tuned.key(x.problem): {"operator": "x"} for x in seen}})
+    assert [tuned.winner_on("card", x.problem) for x in seen] == ["x", None]
 
 
 def test_refusals():

@@ -10,7 +10,14 @@ from tests.support import integers
 A, B = integers(16, 16, dtype=np.float16), integers(16, 8, dtype=np.float16)
 WIDE = A.astype(np.float64)
 TWO_FOUR = np.tile(np.float16([1, 0]), 8) * A
+QUATERNIONS = np.float32(WIDE[..., None] * [0, 1, 0, 0])
 CALLS = {
+    "einsum": (lambda a, b: ws.einsum("ki,kj->ji", a, b), (A, B), B.T @ WIDE),
+    "syrk": (ws.syrk, (A,), np.tril(WIDE @ WIDE.T)),
+    "trmm": (lambda a, b: ws.trmm(a, b, lower=False), (A, B), np.triu(WIDE) @ B),
+    "complex": (lambda a, b: ws.matmul(a, b, alpha=1j), (np.complex64(A), np.complex64(1j * B)), -WIDE @ B),
+    "planar": (lambda a, b: ws.complex_matmul((a, a), (b, b))[1], (A, B), 2 * WIDE @ B),
+    "quaternions": (lambda a: ws.quaternion_matmul(a, a)[..., 0], (QUATERNIONS,), -WIDE @ WIDE),
     "2:4": (lambda a, b: ws.matmul(ws.sparse.compress(a), b), (TWO_FOUR, B), TWO_FOUR.astype(np.float64) @ B),
     "blocked-ell": (
         lambda a, b, columns: ws.matmul(ws.sparse.blocked_ell(a, columns, 16), b),

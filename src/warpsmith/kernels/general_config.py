@@ -67,5 +67,5 @@ class GeneralConfig:
         """
         # Each operand and output is counted as f64, and as live twice over: as it is stored, and converted.
         fits = 64 * (len(graph.inputs) + len(graph.outputs)) <= self.registers - self.accumulator_registers
-        reduces = any(output.reduction for output in graph.outputs)
+        reduces = graph.reduces
         return max(32 if fits and not reduces and self.warp_columns(products) >= 32 else 16, self.out_block)

@@ -142,6 +142,11 @@ class BuiltinGemm(BuiltinOperator[GemmProblem]):
         """Whether no thread touches an operand, which the simulator would have to follow access by access."""
         return False
 
+    @property
+    def sums_alike(self) -> bool:
+        """Whether it adds up in the same order as the others of its family, whatever their tiles."""
+        return False
+
     def _bands(self, problem: GemmProblem, card: Arch, sms: int) -> list[bands.Band]:
         return bands.split(problem, lambda part: self._launches(part, card, sms))
 
@@ -154,6 +159,14 @@ class BuiltinGemm(BuiltinOperator[GemmProblem]):
             * len(self.design.form.precision.products)
         )
         return cost.simulated_seconds(m, n * len(problem.weights), depth, batches) * (1 if self._is_bulk else 20)
+
+
+def first_able(problem: GemmProblem, menus: Iterable[Iterable[BuiltinGemm]]) -> list[BuiltinGemm]:
+    """Those that can run it, from the first menu that has any. `batch_invariant` may allow only one."""
+    offers = ([x for x in menu if not x.objection(problem)] for menu in menus)
+    operators = next(filter(None, offers), [])
+    is_free = not problem.controls.batch_invariant or all(x.sums_alike and not problem.graph.reduces for x in operators)
+    return operators if is_free else operators[:1]
 
 
 def described(

@@ -128,7 +128,7 @@ class ConvProblem(Remembering):
 
     @property
     def reduces(self) -> bool:
-        return any(output.reduction for output in self.graph.outputs)
+        return self.graph.reduces
 
     @property
     def stored(self) -> Argument | None:

@@ -39,6 +39,19 @@ class GeneralDesignMetadata(GemmDesignMetadata):
     config: GeneralConfig
     generation: int
 
+    @classmethod
+    def of(cls, config: GeneralConfig, form: Form, generation: int) -> GeneralDesignMetadata:
+        return cls(
+            mma_instruction_type=SimtFma if config.mainloop is SimtMainloop else AmpereMma,
+            tile_shape=config.tile,
+            cluster_shape=(1, 1, 1),
+            num_smem_stages=config.stages,
+            form=form,
+            scheduler=config.scheduler,
+            config=config,
+            generation=generation,
+        )
+
 
 class GeneralGemm(BuiltinGemm):
     """A dense GEMM in any precision and with any epilogue, by mma.sync or by FMA."""
@@ -159,17 +172,7 @@ def _operators(form: Form, epilogue: EpilogueMetadata | None, generation: int) -
     if form.groups:
         configs = tuple(replace(config, scheduler=GroupedScheduler) for config in configs)
     for config in configs:
-        is_simt = config.mainloop is SimtMainloop
-        design = GeneralDesignMetadata(
-            mma_instruction_type=SimtFma if is_simt else AmpereMma,
-            tile_shape=config.tile,
-            cluster_shape=(1, 1, 1),
-            num_smem_stages=config.stages,
-            form=form,
-            scheduler=config.scheduler,
-            config=config,
-            generation=generation,
-        )
-        kernel, traits = "simt_gemm" if is_simt else "mma_gemm", [f"sm{generation}"]
+        design = GeneralDesignMetadata.of(config, form, generation)
+        kernel, traits = "simt_gemm" if design.mma_instruction_type is SimtFma else "mma_gemm", [f"sm{generation}"]
         operators.append(family(described(family, kernel, _GENERATIONS[generation], design, traits, epilogue)))
     return operators

@@ -157,6 +157,11 @@ class WgmmaGemm(BuiltinGemm):
             yield cost.Work(m * lefts, n, k, batches, len(problem.weights), *traits)  # type: ignore[arg-type]
 
     @property
+    def sums_alike(self) -> bool:
+        """Not where it promotes once in each step, of whatever length."""
+        return self.design.form.is_quantized or not self.config.precision.promotes
+
+    @property
     def _is_bulk(self) -> bool:
         config = self.config
         return not (config.converts or config.mainloop.CONVERTS_A or config.precision.widens)

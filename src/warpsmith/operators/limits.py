@@ -31,7 +31,7 @@ def _gemm_phrase(problem: GemmProblem) -> str:
 def check(problem: GemmProblem, lowered_from: ConvProblem | None = None) -> None:
     """What no metadata says."""
     m, n, k, batches = problem.size
-    if problem.is_empty and any(output.reduction for output in problem.graph.outputs):
+    if problem.is_empty and problem.graph.reduces:
         raise ValueError(
             f"the product of `{problem.a.label}` and `{problem.b.label}` is empty; there is nothing to reduce"
         )

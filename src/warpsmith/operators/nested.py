@@ -80,7 +80,7 @@ class _Lowering:
         # Scales, tables and partial results keep the order that the caller gave.
         if not (problem.encodings or problem.indices or any(x.is_listed for x in self.arrays.values())):
             self._arrange({x.label: 1 for x in sorted((a, b), key=lambda x: -x.array.shape[0])}, {})
-            if not (problem.out_format or any(x.reduction for x in problem.graph.outputs)):
+            if not (problem.out_format or problem.graph.reduces):
                 for mode, operand in enumerate((a, b)):
                     self._arrange({operand.label: 0}, {x.label: mode for x in others})
 

@@ -11,7 +11,7 @@ from ..runtime.frameworks import Device
 from . import triangular, tuned
 from .attention_operators import MmaAttention, WgmmaAttention, able_to_attend
 from .attention_problem import AttentionProblem
-from .builtin import BuiltinGemm
+from .builtin import BuiltinGemm, first_able
 from .builtin_conv import BuiltinConv, form_of
 from .builtin_operator import AnyProblem, BuiltinOperator
 from .conv_problem import ConvProblem
@@ -81,15 +81,8 @@ def _first_bundled(operators: list[BuiltinOperator[Any]], problem: AnyProblem, d
 def _gemms(problem: GemmProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     cc, form = device.arch.cc, Form.of(problem, problem.stored)
     check(problem)
-    offers = ([x for x in family.of_form(form, None, cc, every) if not x.objection(problem)] for family in FAMILIES)
-    if not (operators := next(filter(None, offers), None)):
+    if not (operators := first_able(problem, (family.of_form(form, None, cc, every) for family in FAMILIES))):
         raise ValueError(f"no kernel for {device.arch.name} takes {form}; quantised operands need sm_80 or newer")
-    if problem.controls.batch_invariant:
-        # Only wgmma adds up in the same order under every tile, and not where it promotes once in each step of any
-        # length. A reduction never does.
-        is_plain = isinstance(operators[0], WgmmaGemm) and (form.is_quantized or not form.precision.promotes)
-        if not is_plain or any(output.reduction for output in problem.graph.outputs):
-            return operators[:1]
     return operators
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from ..kernels.passes_config import PassesConfig
@@ -19,7 +20,6 @@ from .schedule import GemmLaunches, Reader
 from .triangular_problem import TriangularProblem
 
 _SHORT_K_BAND = 4
-_MIXED: dict[Any, type] = {}
 
 
 class TriangularLaunches(GemmLaunches):
@@ -100,7 +100,7 @@ class TriangularLaunches(GemmLaunches):
         return reduced, inputs, outputs
 
 
+@cache
 def mixed(part: type, base: type, **constants: Any) -> Any:
     """The class in which `part` overrides `base`. There is one for each, as programs are cached by configuration."""
-    key = part, base, *constants.items()
-    return _MIXED.setdefault(key, type(part.__name__, (part, base), constants))
+    return type(part.__name__, (part, base), constants)

@@ -44,6 +44,8 @@ def winner(problem: AnyProblem, device: Device) -> str | None:
 
 def winner_on(card: str, problem: AnyProblem) -> str | None:
     # Winners differ from one M to the next, and so would the order of a row's sum.
+    if isinstance(problem, GemmProblem) and type(problem) is not GemmProblem:
+        return None  # sparse, triangular and complex products are not tuned, and would pass for plain ones
     if problem.controls.batch_invariant or not (records := saved().get(card)):
         return None
     return records.get(key(problem), {}).get("operator")
@@ -184,7 +186,7 @@ def _unusual(settings: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _epilogue_and_controls(problem: GemmProblem | ConvProblem, renamed: Mapping[str, str]) -> Iterator[str]:
-    reduces = any(output.reduction for output in problem.graph.outputs)
+    reduces = problem.graph.reduces
     if len(problem.graph.nodes) > 1 or reduces:
         yield f"epilogue={_digest(problem.graph, tuple(renamed.items()))}"
     if problem.merges and reduces:

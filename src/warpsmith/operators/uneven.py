@@ -33,7 +33,7 @@ def merged(members: Sequence[GemmProblem]) -> GemmProblem:
 
 def _goes_alone(problem: GemmProblem) -> bool:
     """Whether it needs other launches besides the product's, or sees one array in two ways."""
-    reduces = any(output.reduction for output in problem.graph.outputs)
+    reduces = problem.graph.reduces
     has_twins = len({x.slot for x in problem.inputs.values()}) < len(problem.inputs)
     return reduces or has_twins or problem.is_permuted or bool(problem.indices) or problem.size[2] == 0
 

@@ -96,7 +96,7 @@ def _one_convolution(named: dict[str, Any]) -> dict[str, Any] | None:
         return None
     if Indexed in map(type, inputs):
         return None
-    if epilogue and (epilogue.graph.has_views or any(x.reduction for x in epilogue.graph.outputs)):
+    if epilogue and (epilogue.graph.has_views or epilogue.graph.reduces):
         return None
     count, images = len(image.array), prod(image.shape[: -1 - rank])
 

@@ -36,7 +36,8 @@ def _register(kind: type, *arrays: str) -> None:
         return [(GetAttrKey(name), getattr(x, name)) for name in arrays], static
 
     def rebuilt(static: Any, leaves: Any) -> Any:
-        vars(x := object.__new__(kind)).update((*static, *zip(arrays, leaves, strict=True)))
+        x: Any = object.__new__(kind)
+        vars(x).update((*static, *zip(arrays, leaves, strict=True)))
         return x
 
     register_pytree_with_keys(kind, parts, rebuilt)

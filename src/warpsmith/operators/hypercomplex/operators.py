@@ -15,8 +15,8 @@ from ...parts import PersistentScheduler, SplitKScheduler, TilePerBlock
 from ...parts.precision import F32
 from ...runtime.frameworks import Device
 from ...runtime.overlap import Argument
-from .. import cost, general_menu, tuned
-from ..builtin import BuiltinGemm, GemmDesignMetadata, described
+from .. import cost, general_menu
+from ..builtin import BuiltinGemm, GemmDesignMetadata, described, first_able
 from ..forms import Form
 from ..general import reading
 from ..hopper import by_tma
@@ -145,19 +145,11 @@ def _operators(family: Any, stored: DType, form: Form) -> list[HypercomplexGemm]
     return operators
 
 
-def able_to_multiply(problem: HypercomplexProblem, device: Device, every: bool) -> list[HypercomplexGemm]:
+def able_to_multiply(problem: HypercomplexProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     """Those of the first family that has any, largest tile first."""
     check(problem)
     if device.arch.cc < 80:
         raise ValueError(f"complex numbers and quaternions need sm_80 or newer, and this is {device.arch.name}")
     families = [WgmmaComplexGemm] * (device.arch.cc == SM90A.cc) + [GeneralHypercomplexGemm]
     asked = problem.a.array.dtype, problem.form._replace(groups=problem.ragged)
-    offers = ([x for x in _operators(family, *asked) if not x.objection(problem)] for family in families)
-    operators = next(filter(None, offers))
-    return operators[:1] if problem.controls.batch_invariant else operators
-
-
-@tuned.key.register
-def _key(problem: HypercomplexProblem) -> str:
-    """No tuner saves one, and it must not be taken for a real product's."""
-    return f"hypercomplex {problem.form} {problem.size}"
+    return first_able(problem, (_operators(family, *asked) for family in families))

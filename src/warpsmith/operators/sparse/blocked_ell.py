@@ -58,7 +58,7 @@ class BlockedEll(SparseOperand):
                 f"`a` is Blocked-ELL, so `{b.label}` must be one matrix, and nothing may be grouped or indexed; "
                 "put a batch side by side along N"
             )
-        if self.block[0] % WARP_ROWS and any(output.reduction for output in dense.graph.outputs):
+        if self.block[0] % WARP_ROWS and dense.graph.reduces:
             raise ValueError(f"`epilogue` reduces, so the height of `a`'s blocks must be a multiple of {WARP_ROWS}")
         packed = dense.a._replace(array=batched("a", values.array, (), (values.array.shape[0], values.array.shape[1])))
         return dense.extended(

@@ -14,7 +14,7 @@ from ...parts.precision import F32, F64
 from ...runtime.frameworks import Device
 from .. import cost, selection
 from ..arguments import GemmArguments
-from ..builtin import BuiltinGemm, described
+from ..builtin import BuiltinGemm, described, first_able
 from ..forms import Form
 from ..general import GeneralGemm
 from ..hopper import WgmmaGemm, operator_of
@@ -84,9 +84,7 @@ class GeneralBlockedEll(GeneralGemm):
 def _able(problem: BlockedEllProblem, device: Device, every: bool) -> list[BuiltinGemm]:
     check(problem)
     step_bytes = gcd(problem.block[1] * problem.a.array.dtype.itemsize, LINE)
-    menus = _menus(Form.of(problem, problem.stored), step_bytes, device.arch.cc)
-    operators = next(filter(None, ([x for x in menu if not x.objection(problem)] for menu in menus)))
-    return operators[:1] if problem.controls.batch_invariant else operators
+    return first_able(problem, _menus(Form.of(problem, problem.stored), step_bytes, device.arch.cc))
 
 
 @lru_cache(maxsize=256)

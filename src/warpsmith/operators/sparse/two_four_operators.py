@@ -15,9 +15,9 @@ from ...parts.precision import FP8, FP8_FAST, TO_BF16
 from ...parts.two_four.matrix import TwoFour
 from ...runtime.frameworks import Device
 from ...runtime.program import Array
-from .. import cost, selection, tuned
+from .. import cost, selection
 from ..arguments import GemmArguments
-from ..builtin import BuiltinGemm, described
+from ..builtin import BuiltinGemm, described, first_able
 from ..encodings import run_type
 from ..forms import Form
 from ..general import GeneralDesignMetadata, GeneralGemm
@@ -25,7 +25,7 @@ from ..hopper import WgmmaDesignMetadata, WgmmaGemm, by_tma
 from ..limits import check
 from ..matrices import batches_of, first_batch, is_shared, natural_mode
 from ..menu import Choice
-from ..mma import AmpereMma, HopperWgmma
+from ..mma import HopperWgmma
 from ..plans import LINE, Passed
 from ..problem import GemmProblem
 from ..schedule import GemmLaunches, Reader
@@ -75,6 +75,10 @@ class WgmmaTwoFour(WgmmaGemm):
         return problem, (1, natural_mode(problem.b.array) if is_free else 1)
 
     @property
+    def sums_alike(self) -> bool:
+        return not self.config.precision.promotes
+
+    @property
     def _is_bulk(self) -> bool:
         return False
 
@@ -118,22 +122,8 @@ def on_hopper(form: Form) -> list[BuiltinGemm]:
 
 @lru_cache(maxsize=1024)
 def on_any_card(form: Form, generation: int) -> list[BuiltinGemm]:
-    operators: list[BuiltinGemm] = []
-    for config in two_four_menu.general(form):
-        design = GeneralDesignMetadata(
-            mma_instruction_type=AmpereMma,
-            tile_shape=config.tile,
-            cluster_shape=(1, 1, 1),
-            num_smem_stages=config.stages,
-            form=form,
-            scheduler=config.scheduler,
-            config=config,
-            generation=generation,
-        )
-        operators.append(
-            GeneralTwoFour(described(GeneralTwoFour, "mma_sparse_gemm", str(generation), design, [], None))
-        )
-    return operators
+    designs = (GeneralDesignMetadata.of(config, form, generation) for config in two_four_menu.general(form))
+    return [GeneralTwoFour(described(GeneralTwoFour, "mma_sparse_gemm", str(generation), x, [], None)) for x in designs]
 
 
 @selection.able.register
@@ -143,13 +133,4 @@ def able(problem: TwoFourProblem, device: Device, every: bool) -> list[BuiltinGe
         raise ValueError(f"`{problem.a.label}` is 2:4 sparse, which needs sm_80 or newer; decompress it")
     form = form_of(problem, cc)
     offers = on_hopper(form) if cc == SM90A.cc else [], on_any_card(form, 89 if cc >= 89 else 80)
-    operators = next(filter(None, ([x for x in offer if not x.objection(problem)] for offer in offers)))
-    # As in a dense product, only wgmma adds up in the same order under every tile.
-    is_plain = isinstance(operators[0], WgmmaGemm) and not form.precision.promotes
-    keeps_order = is_plain and not any(output.reduction for output in problem.graph.outputs)
-    return operators[:1] if problem.controls.batch_invariant and not keeps_order else operators
-
-
-@tuned.key.register
-def _key(problem: TwoFourProblem) -> str:
-    return f"{'4:8' if problem.paired else '2:4'} {tuned.key.dispatch(GemmProblem)(problem)}"
+    return first_able(problem, offers)

@@ -49,6 +49,10 @@ class Graph:
     def inputs(self) -> tuple[str, ...]:
         return tuple(node.detail for node in self.nodes if node.function == "input")
 
+    @property
+    def reduces(self) -> bool:
+        return any(output.reduction for output in self.outputs)
+
     @cached_property
     def has_views(self) -> bool:
         return any(node.function in VIEWS for node in self.nodes)

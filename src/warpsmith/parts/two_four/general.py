@@ -66,7 +66,7 @@ class SparseMmaMainloop(MmaMainloop):
         start, layout = stage[self.a] + self.a.values.tile.size_bytes, self.a.metadata.tile.layout
         lines = (self.first_row // PATCH[0] + row // PATCH[0] for row in rows)
         return [
-            join(self.a_reader.block(stage[self.a], row, k) for row in rows),
+            join(self.a_readers[0].block(stage[self.a], row, k) for row in rows),
             join(self.b_reader.block(stage[self.weights[0]], column, 2 * k) for column in columns),
             join(read_metadata(start, layout, line, 2 * k, self.form.a) for line in lines),
         ]
@@ -74,7 +74,7 @@ class SparseMmaMainloop(MmaMainloop):
     def multiply(self, sums: Variable, a: Value, b: Value, *further: Value) -> None:
         (m, n, depth, *_), (metadata,), apart = self.form, further, self.precision.promotes
         for i in range(0, self.rows, m):
-            left = self.a_reader.operand(a, i, m, 0, depth)
+            left = self.a_readers[0].operand(a, i, m, 0, depth)
             for j in range(0, self.columns, n):
                 right, at = self.b_reader.operand(b, j, n, 0, 2 * depth), (i // m * self.columns + j) // 2
                 own = sums[at : at + 4]
