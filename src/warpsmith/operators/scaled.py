@@ -9,7 +9,6 @@ from math import prod
 from typing import Any
 
 from ..dtypes import i8, u8
-from ..lang import ceil_div
 from ..runtime.frameworks import as_view, unpacked
 from ..runtime.program import Array
 from .operand import DenseTensor, Operand, as_dense, forwarded
@@ -166,7 +165,7 @@ class ScaledOperand(Operand):
         batches, outer, k = map(_blocks, _padded(quantized_shape, 3), _padded(mode, 3))
         if swizzle is ScaleSwizzleMode.SwizzleNone:
             return batches * outer * k
-        return batches * ceil_div(outer, 128) * ceil_div(k, 4) * 512
+        return batches * _blocks(outer, 128) * _blocks(k, 4) * 512
 
     def check_scale_count(self, name: str, k_axis: int) -> Status:
         """`k_axis` is -1 for an A, and -2 for a B."""
@@ -197,3 +196,7 @@ def _check_format(mode: object, swizzle: object) -> None:
 
 def _padded(extents: Mode | Sequence[int], rank: int) -> tuple[int, ...]:
     return (1,) * (rank - len(extents)) + tuple(extents)
+
+
+def _blocks(extent: int, block: int) -> int:
+    return -(-extent // block)

@@ -100,7 +100,9 @@ class TriangularLaunches(GemmLaunches):
         return reduced, inputs, outputs
 
 
-@cache
-def mixed(part: type, base: type, **constants: Any) -> Any:
+def _mixed(part: type, base: type, **constants: Any) -> Any:
     """The class in which `part` overrides `base`. There is one for each, as programs are cached by configuration."""
     return type(part.__name__, (part, base), constants)
+
+
+mixed: Callable[..., Any] = cache(_mixed)
