@@ -1,6 +1,6 @@
 """Products with a triangle, against the full `torch.mm` on matrices that were completed beforehand.
 
-So 2 is the most that syrk, syr2k and trmm can gain, and symm can only draw level. Flops are those of the peer.
+syrk, syr2k and trmm do half of the peer's flops, which are the ones counted. The peer of 3xTF32 is exact f32.
 """
 
 from functools import partial

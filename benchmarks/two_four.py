@@ -1,6 +1,6 @@
 """2:4 products against cuSPARSELt, and against cuBLAS on the same matrix left dense. A is the (M, K) weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -11,6 +11,7 @@ from .case import normal
 from .race import race
 
 TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "int8": torch.int8, "fp8": torch.float8_e4m3fn}
+_ALGORITHMS = {}
 
 
 def pruned(m, k, dtype):
@@ -25,6 +26,14 @@ def random(rows, k, dtype):
 
 def cusparselt(a, b, dtype):
     return partial(torch._cslt_sparse_mm, torch._cslt_compress(a), b, out_dtype=dtype if a.itemsize == 1 else None)
+
+
+def searched(a, b, dtype):
+    """With the algorithm that its own search finds, which is often much faster than torch's default."""
+    call = cusparselt(a, b, dtype)
+    if (key := (a.shape, b.shape, a.dtype)) not in _ALGORITHMS:
+        _ALGORITHMS[key] = torch._cslt_sparse_mm_search(*call.args, **call.keywords)
+    return partial(call, alg_id=_ALGORITHMS[key])
 
 
 def cublas(a, b, dtype):
@@ -62,14 +71,16 @@ class SparseCase:
 
 CUBE = 8192, 8192, 8192
 LAYERS = [(m, tokens, k) for m, k in ((14336, 4096), (4096, 14336)) for tokens in (16, 256, 4096)]
+CASES = [
+    *(SparseCase(CUBE, name) for name in TYPES),
+    SparseCase(CUBE, "fp8", precision="fp8_fast"),
+    *map(SparseCase, [(4096, 4096, 4096), *LAYERS]),
+]
 
 SUITES = {
-    "2:4": [
-        *(SparseCase(CUBE, name) for name in TYPES),
-        SparseCase(CUBE, "fp8", precision="fp8_fast"),
-        *map(SparseCase, [(4096, 4096, 4096), *LAYERS]),
-    ],
-    "2:4-dense": [
+    "two-four": CASES,
+    "two-four-searched": [replace(case, peer=searched) for case in CASES],
+    "two-four-dense": [
         *(SparseCase(shape, peer=cublas) for shape in (CUBE, *LAYERS)),
         *(SparseCase(shape, peer=cublas, format=name) for name in ("mxfp8", "nvfp4") for shape in (CUBE, LAYERS[0])),
     ],
