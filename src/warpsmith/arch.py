@@ -33,6 +33,11 @@ class Arch:
         return f"sm_{self.cc}{'a' if self.cc == 90 else self.suffix}"
 
     @property
+    def specific(self) -> "Arch":
+        """A target for the same card that has its own instructions."""
+        return self if self.suffix or self.cc <= 90 else Arch(self.cc, "a")
+
+    @property
     def virtual_name(self) -> str:
         """Of its PTX."""
         return self.name.replace("sm_", "compute_")

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from ..arch import Arch
 from ..runtime.cuda import CudaDevice
@@ -49,6 +49,9 @@ Problem = TypeVar("Problem", bound=AnyProblem)
 
 class BuiltinOperator(Operator, Generic[Problem]):
     """The functions pose problems of their own, and call the methods that take one."""
+
+    HAS_RUN_ON_HARDWARE: ClassVar[bool] = True
+    """If not, no card runs it unasked until `warpsmith doctor --verify` has checked it there."""
 
     def __init__(self, metadata: OperatorMetadata) -> None:
         super().__init__(metadata)

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..arch import SM90A, Arch
+from ..arch import KNOWN_CCS, SM90A, Arch
 from ..sim import simulate
 from .printing import printed
 from .program import Array, Launch, Program
@@ -49,18 +49,22 @@ _UNCHANGED: Any = object()
 
 @contextmanager
 def simulator(
-    *, sms: int = _UNCHANGED, time_limit: float | None = _UNCHANGED, checks: bool = _UNCHANGED
+    *, sms: int = _UNCHANGED, time_limit: float | None = _UNCHANGED, checks: bool = _UNCHANGED, cc: int = _UNCHANGED
 ) -> Iterator[None]:
     """Change, for this block, the simulated GPU that host arrays run on.
 
     `sms` is its number of multiprocessors, 4 by default. `time_limit` is the estimated run time in seconds above which
     an operation is refused: 60 by default, and None for no limit. `checks=False` turns off the ordering checks.
+    `cc` is its compute capability, 90 by default: with 100 or 120, calls run the kernels made for Blackwell.
     """
     if sms is not _UNCHANGED and not (isinstance(sms, int) and sms > 0):
         raise ValueError(f"`sms` must be a positive int, not {sms!r}")
     if time_limit not in (_UNCHANGED, None) and not (isinstance(time_limit, int | float) and time_limit > 0):
         raise ValueError(f"`time_limit` must be a positive number of seconds or None, not {time_limit!r}")
-    changes: dict[str, Any] = {"sms": sms, "time_limit": time_limit, "checks": checks}
+    if cc is not _UNCHANGED and not (isinstance(cc, int) and cc in KNOWN_CCS):
+        raise ValueError(f"`cc` must be one of {', '.join(map(str, KNOWN_CCS))}, not {cc!r}")
+    arch = cc if cc is _UNCHANGED else Arch(cc)
+    changes: dict[str, Any] = {"sms": sms, "time_limit": time_limit, "checks": checks, "arch": arch}
     token = settings.set(replace(settings.get(), **{k: v for k, v in changes.items() if v is not _UNCHANGED}))
     try:
         yield
