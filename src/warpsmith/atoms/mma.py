@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtypes import DType, bf16, e4m3, e5m2, f16, f32, f64, i8, i32, tf32, u8, u32
-from ..ir import Atom, Registers
+from ..dtypes import DType, bf16, e2m1, e2m3, e3m2, e4m3, e5m2, e8m0, f16, f32, f64, i8, i32, tf32, u8, u32
+from ..ir import Atom, Immediate, Registers
 from .convert import as_tf32
-from .machine import ALL_LANES, SHARED, Array, Fault, Warp, atom, converged, lanes
+from .machine import ALL_LANES, SHARED, Array, Fault, Warp, atom, converged, lanes, some
 
 
 class Form(NamedTuple):
@@ -52,6 +52,39 @@ FORMS = (
 )
 SPARSE_FORMS = tuple(form for form in FORMS if form.m == 16 and form.k * form.a.width == 256 and form.a.width <= 16)
 """Those that mma.sp has too. There, `k` counts the elements that A keeps, and B has twice as many."""
+
+
+class ScaledForm(NamedTuple):
+    """One variant of sm_120's block-scaled mma.sync. Each is m16n8, takes 32 bytes of a row, and sums in f32."""
+
+    kind: str
+    a: DType
+    b: DType
+    scale: DType
+    k: int
+    block: int
+    """The elements along K that share a scale."""
+
+    @property
+    def bits(self) -> int:
+        """That an element takes in a register."""
+        return 256 // self.k
+
+    @property
+    def scales(self) -> int:
+        """For each row."""
+        return self.k // self.block
+
+    def lowest_bit(self, element: DType) -> int:
+        """Of an element, among the `bits` that hold it. In a byte, fp4 lies in the middle and fp6 at the bottom."""
+        return 2 if element.width == 4 < self.bits else 0
+
+
+SCALED_FORMS = (
+    ScaledForm("mxf4nvf4", e2m1, e2m1, e4m3, k=64, block=16),
+    ScaledForm("mxf4", e2m1, e2m1, e8m0, k=64, block=32),
+    *(ScaledForm("mxf8f6f4", a, b, e8m0, k=32, block=32) for a, b in product((e4m3, e5m2, e3m2, e2m3, e2m1), repeat=2)),
+)
 
 
 @cache
@@ -144,6 +177,64 @@ def mma_sp(form: Form) -> Atom:
         return d.astype(np.int64).astype(np.int32) if accumulator is i32 else d
 
     return mma_sp
+
+
+@cache
+def _values_of(element: DType) -> Array:
+    """By code."""
+    return np.arange(1 << element.width, dtype=np.uint8).view(element.numpy).astype(np.float64)
+
+
+def _scaled_operand(form: ScaledForm, element: DType, words: Array, scales: Array, byte: int) -> Array:
+    """The (rows, K) matrix that a fragment stands for. Each row has a word of `scales`, read from `byte` on."""
+    rows, run, lowest = len(scales), 32 // form.bits, form.lowest_bit(element)
+    fields = words[:, None] >> np.arange(0, 32, form.bits, dtype=np.uint32)[:, None] & (1 << form.bits) - 1
+    codes = fields >> lowest & (1 << element.width) - 1
+    factors = scales[:, None] >> 8 * np.arange(byte, byte + form.scales, dtype=np.uint32) & 0xFF
+    # The ISA does not say what hardware makes of either. 0xFF is a NaN with or without its top bit.
+    if some(codes << lowest != fields):
+        raise Fault(f"{element.name} must lie in bits {lowest} to {lowest + element.width - 1} of a byte, among zeros")
+    if form.scale is e4m3 and some((factors > 0x7F) & (factors < 0xFF)):
+        raise Fault("a block-scaled MMA's e4m3 scales have no sign, so their top bit must be clear")
+    matrix = np.empty((rows, form.k))
+    matrix[fragment_coordinates(rows, form.k, run)] = _values_of(element)[codes].reshape(-1, 32)
+    return np.asarray(matrix * _values_of(form.scale)[factors].repeat(form.block, axis=1))
+
+
+@cache
+def mma_block_scale(form: ScaledForm) -> Atom:
+    """a @ b.T + c, where each block of a row of `a` or `b` is first multiplied by its scale.
+
+    The four lanes that share a row's elements also hold its scales. For A, lane 2 * `a_thread` of them speaks for the
+    upper row and the next for the lower. For B, lane `b_thread` does.
+    """
+    kind, a_type, b_type, scale, k, _ = form
+    sums, in_c, rows = Registers(f32, 4), fragment_coordinates(16, 8, 2), np.arange(16)
+
+    @atom(
+        f"mma.sync.aligned.m16n8k{k}.row.col.kind::{kind}.block_scale.scale_vec::{form.scales}X"
+        f".f32.{a_type.name}.{b_type.name}.f32.u{scale.name} "
+        "$result, $a, $b, $c, $a_scales, {$a_byte, $a_thread}, $b_scales, {$b_byte, $b_thread};",
+        name=f"mma_{kind}_{a_type.name}_{b_type.name}",
+        result=sums,
+        a=Registers(u32, 4),
+        b=Registers(u32, 2),
+        c=sums,
+        a_scales=u32,
+        b_scales=u32,
+        a_byte=Immediate,
+        a_thread=Immediate,
+        b_byte=Immediate,
+        b_thread=Immediate,
+    )
+    def mma_block_scale(warp: Warp, a: Array, b: Array, c: Array, a_scales: Any, b_scales: Any, *picks: int) -> Array:
+        converged(warp)
+        a_byte, a_thread, b_byte, b_thread = picks
+        left = _scaled_operand(form, a_type, a, lanes(a_scales)[rows % 8 * 4 + 2 * a_thread + rows // 8], a_byte)
+        right = _scaled_operand(form, b_type, b, lanes(b_scales)[b_thread::4], b_byte)
+        return np.asarray((left @ right.T)[in_c] + c)
+
+    return mma_block_scale
 
 
 @cache
