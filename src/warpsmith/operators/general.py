@@ -95,17 +95,32 @@ class GeneralGemm(BuiltinGemm):
         problem, each = self._arrange(problem), []
         a, b = (x.bits / 8 if isinstance(x, Format) else x.itemsize for x in list(problem.kinds.values())[:2])
         for m, n, k, batches in problem.likely_sizes:
-            estimate = general_menu.seconds(self.design.config, m, n, k, batches, card.sms, len(problem.weights))
+            estimate = general_menu.seconds(self.config, m, n, k, batches, card.sms, len(problem.weights), self._rates)
             each.append(estimate + (m * a + n * len(problem.weights) * b) * k * batches / card.bandwidth / 1e9)
-        return sum(each) / len(each) * handicap(self.design.generation)
+        return sum(each) / len(each) * self._handicap
+
+    @property
+    def _rates(self) -> general_menu.Rates | None:
+        """Where they are not those of its precision."""
+        return None
+
+    @property
+    def _handicap(self) -> float:
+        return handicap(self.design.generation)
+
+    def _targets(self, card: Arch) -> Targets:
+        return Targets(Arch(self.design.generation), card)
+
+    def _reading(self, matrix: Array, side: str, ragged: str) -> tuple[Reader, int]:
+        return reading(matrix, self.config, side, ragged)
 
     def _launches(self, problem: GemmProblem, card: Arch, sms: int, earlier: Launches | None = None) -> GemmLaunches:
         problem = self._arrange(problem)
         config = self.design.config
         if problem.controls.max_sms and config.scheduler is TilePerBlock:  # only a persistent grid can be capped
             config = replace(config, scheduler=PersistentScheduler)
-        launches = self.LAUNCHES(problem, config, Targets(Arch(self.design.generation), card), earlier)
-        a, b = (reading(x.array, config, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
+        launches = self.LAUNCHES(problem, config, self._targets(card), earlier)
+        a, b = (self._reading(x.array, side, problem.ragged) for x, side in ((problem.a, "m"), (problem.b, "n")))
         launches.read(a, b)
         if config.scheduler is ParallelSplitKScheduler:
             launches.multiply_in_planes(

@@ -29,6 +29,9 @@ from .cost import RATES, most_planes
 from .matrices import alignment, matrix_type
 from .symbols import maximum, minimum, where
 
+Rates = tuple[float, float]
+"""One SM's multiply-adds, and its loads of stored elements, to the nanosecond."""
+
 _VECTOR_BYTES = 16
 
 
@@ -93,7 +96,7 @@ def for_blocks(usual: tuple[GeneralConfig, ...], block: int, size: int) -> tuple
     return tuple(replace(x, out_block=block) for x in configs)
 
 
-_RATES = {
+_RATES: dict[Precision, Rates] = {
     HALF: (2850.0, 62.0),
     INT8: (5100.0, 125.0),
     INT4: (2200.0, 125.0),
@@ -103,7 +106,7 @@ _RATES = {
     F32: (257.0, 15.0),
     F64: (265.0, 37.0),
 } | dict.fromkeys((FP8, FP8_FAST, TO_BF16, TO_F16), (2850.0, 31.0))
-"""One SM's multiply-adds, and its loads of stored elements, to the nanosecond. The dense types' are fitted."""
+"""The dense types' are fitted."""
 _LATENCY_NS = 700.0
 _TILE_NS = 2000.0
 _LAUNCH_NS = 1000.0
@@ -116,12 +119,14 @@ def planes(config: GeneralConfig, m: int, n: int, k: int, batches: int, sms: int
     return maximum(minimum(sms * config.blocks_per_sm // tiles, steps // config.stages, most_planes(steps)), 1)
 
 
-def seconds(config: GeneralConfig, m: int, n: int, k: int, batches: int, sms: int, products: int = 1) -> float:
+def seconds(
+    config: GeneralConfig, m: int, n: int, k: int, batches: int, sms: int, products: int = 1, rates: Rates | None = None
+) -> float:
     """Roughly, on an H100. Other cards differ more in scale than in which configuration is best.
 
     The busiest SM does its tiles' arithmetic and loads, unless too few steps are in flight to cover a load's latency.
     """
-    (tile_m, tile_n, tile_k), (macs, loads) = config.tile, _RATES[config.precision]
+    (tile_m, tile_n, tile_k), (macs, loads) = config.tile, rates or _RATES[config.precision]
     is_split = config.scheduler is ParallelSplitKScheduler
     splits = planes(config, m, n, k, batches, sms, products) if is_split else 1
     tiles = ceil_div(ceil_div(m, tile_m) * ceil_div(n, config.columns(products)) * batches * splits, sms)

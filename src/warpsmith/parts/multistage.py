@@ -27,7 +27,7 @@ class Multistage:
             raise ValueError(f"a ring needs 2 stages or more, not {stages}")
         self.stages, self.loaders = stages, loaders
         self.is_async = any(loader.is_async for loader in loaders)
-        *self.offsets, self.stage_bytes = accumulate((loader.tile.size_bytes for loader in loaders), initial=0)
+        *self.offsets, self.stage_bytes = accumulate((loader.size_bytes for loader in loaders), initial=0)
         size = stages * self.stage_bytes
         self.storage: Tensor = TensorSpec(u8, size).bind(within.storage) if within else shared(u8, size, name="ring")
 

@@ -57,6 +57,11 @@ class ThreadLoader:
         self.held: list[tuple[Value, int, int, Value]] = []
 
     @property
+    def size_bytes(self) -> int:
+        """Of its part of a stage."""
+        return self.tile.size_bytes
+
+    @property
     def _wants_many_lines(self) -> bool:
         return self.transposes
 
