@@ -21,6 +21,7 @@ from .fusions.chain_operators import MmaChain, WgmmaChain
 from .fusions.composed import GeneralFusion, WgmmaFusion
 from .fusions.operator import FusedOperator
 from .fusions.problem import FusedProblem
+from .geforce import GeforceGemm, GroupedGeforceGemm
 from .general import GeneralGemm, GroupedGeneralGemm
 from .hopper import GroupedWgmmaGemm, WgmmaGemm
 from .hypercomplex.operators import able_to_multiply
@@ -32,13 +33,13 @@ from .problem import GemmProblem
 from .provider import WarpsmithProvider
 from .triangular_problem import TriangularProblem
 
-FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeneralGemm)
+FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeforceGemm, GeneralGemm)
 """The first that can run a problem does."""
 CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, GeneralConv)
 """Likewise."""
 FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion, WgmmaChain), (GeneralFusion, MmaChain))
 """Likewise, where the families of one tuple are ranked together."""
-_ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeneralGemm, *CONVOLUTIONS)
+_ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeforceGemm, GroupedGeneralGemm, *CONVOLUTIONS)
 _ATTENTIONS: tuple[type[Operator], ...] = (WgmmaAttention, MmaAttention)
 for _family in chain(_ALL, _ATTENTIONS, *FUSED):
     WarpsmithProvider.register(_family)
