@@ -106,6 +106,8 @@ class Scope(Protocol):
 
 class Cluster(Scope, Protocol):
     size: int
+    cancelled: Iterator[int]
+    """Each step cancels a cluster that has not started, and gives the index of its first block."""
 
 
 class Block(Scope, Protocol):

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..dtypes import u32
-from .machine import CLUSTER_RANK_SHIFT, SHARED, Array, Blocking, Event, Fault, Hold, Wait, Warp, atom, each_lane
+from .machine import CLUSTER_RANK_SHIFT, SHARED, Array, Blocking, Event, Fault, Hold, Site, Wait, Warp, atom, each_lane
 
 _LIMIT = 2**20
 
@@ -31,25 +32,18 @@ class Mbarrier:
 
     def take_part(self, warp: Warp, lane: int) -> None:
         """For an arrival or a copy. It must be certain which phase it counts towards."""
-        if warp.checks and warp.clock.count([lane], self) < self.phase:
-            raise Fault(
-                f"wrong phase or arrival count: this may count towards phase {self.phase - 1} or {self.phase} of "
-                f"{self.name}, as nothing orders it after the end of phase {self.phase - 1}. A phase of it takes "
-                f"{self.arrivals} arrival(s): check that number, and wait for each phase before joining the next",
-                self.last,
-            )
-        self.gathering = np.maximum(self.gathering, warp.clock.release([lane]))
+        self._gather(self._phases_seen(warp, lane), warp.clock.release([lane]))
 
     def arrive(self, warp: Warp, lane: int, announced: int = 0) -> None:
-        if self.pending == 0:
-            message = f"wrong arrival count: {self.name} gets more than the {self.arrivals} that one phase takes"
-            raise Fault(message, self.last)
         if self.rank != warp.block.rank:
             warp.keep_alive(self.rank, self.name, warp.clock.now(lane))
-        self.take_part(warp, lane)
-        self.last = warp.site()
-        self.pending -= 1
-        self._count(announced)
+        self._arrive(self._phases_seen(warp, lane), warp.clock.release([lane]), warp.site(), announced)
+
+    def arrival(self, warp: Warp, lane: int, hold: Hold) -> Callable[[], None]:
+        """For an asynchronous operation that arrives here at its end: what to call then."""
+        seen, knowledge = self._phases_seen(warp, lane), np.maximum(warp.clock.release([lane]), self.only(hold.until))
+        warp.keep_alive(self.rank, self.name, hold.until, hold)
+        return partial(self._arrive, seen, knowledge, warp.site(), 0)
 
     def copy(self, warp: Warp, lane: int, what: str, size: int) -> tuple[Hold, Callable[[], None]]:
         """For a copy that lands `size` bytes here: its hold on memory, and what to call when it has landed."""
@@ -68,6 +62,28 @@ class Mbarrier:
             self._count(-size)
 
         return hold, landed
+
+    def _phases_seen(self, warp: Warp, lane: int) -> int | None:
+        return warp.clock.count([lane], self) if warp.checks else None
+
+    def _gather(self, seen: int | None, knowledge: Array) -> None:
+        if seen is not None and seen < self.phase:
+            raise Fault(
+                f"wrong phase or arrival count: this may count towards phase {self.phase - 1} or {self.phase} of "
+                f"{self.name}, as nothing orders it after the end of phase {self.phase - 1}. A phase of it takes "
+                f"{self.arrivals} arrival(s): check that number, and wait for each phase before joining the next",
+                self.last,
+            )
+        self.gathering = np.maximum(self.gathering, knowledge)
+
+    def _arrive(self, seen: int | None, knowledge: Array, site: Site, announced: int) -> None:
+        if self.pending == 0:
+            message = f"wrong arrival count: {self.name} gets more than the {self.arrivals} that one phase takes"
+            raise Fault(message, self.last)
+        self._gather(seen, knowledge)
+        self.last = site
+        self.pending -= 1
+        self._count(announced)
 
     def _count(self, size: int) -> None:
         self.bytes += size
@@ -111,6 +127,13 @@ def find(warp: Warp, address: int, lane: int) -> Mbarrier:
     return barrier
 
 
+def shifts_to(warp: Warp, blocks: int) -> list[int]:
+    """From this block's addresses to those of each block in a multicast's mask."""
+    if not 0 < blocks < 1 << warp.cluster.size:
+        raise Fault(f"the multicast mask {blocks:#b} does not fit a cluster of {warp.cluster.size}")
+    return [rank - warp.block.rank << CLUSTER_RANK_SHIFT for rank in range(warp.cluster.size) if blocks >> rank & 1]
+
+
 def _local(warp: Warp, address: int, lane: int) -> Mbarrier:
     barrier = find(warp, address, lane)
     if barrier.rank != warp.block.rank:
@@ -151,6 +174,12 @@ def mbarrier_arrive_remote(warp: Warp, barrier: Any) -> None:
 def mbarrier_arrive_expect_tx(warp: Warp, barrier: Any, size: Any) -> None:
     for lane, address, announced in each_lane(warp, barrier, size):
         _local(warp, address, lane).arrive(warp, lane, announced)
+
+
+@atom("mbarrier.arrive.expect_tx.shared::cluster.b64 _, [$barrier], $bytes;", barrier=SHARED, bytes=u32)
+def mbarrier_arrive_expect_tx_remote(warp: Warp, barrier: Any, size: Any) -> None:
+    for lane, address, announced in each_lane(warp, barrier, size):
+        find(warp, address, lane).arrive(warp, lane, announced)
 
 
 @atom(

@@ -49,6 +49,11 @@ def cluster_rank(warp: Warp) -> int:
     return warp.block.rank
 
 
+@atom("mov.u32 $result, %%cluster_nctarank;", result=i32, pure=True)
+def cluster_size(warp: Warp) -> int:
+    return warp.cluster.size
+
+
 @atom("mapa.shared::cluster.u32 $result, $address, $rank;", result=u32, address=u32, rank=i32, pure=True)
 def mapa(warp: Warp, address: Any, rank: Any) -> Any:
     asked = lanes(rank)[warp.active]

@@ -113,16 +113,20 @@ def prefetch(rank: int) -> Atom:
 
 
 @cache
-def load(rank: int, multicast: bool, im2col: bool = False) -> Atom:
-    """With `multicast`, the box and its bytes reach the same offsets in every block whose bit is set in `blocks`."""
+def load(rank: int, multicast: bool, im2col: bool = False, paired: bool = False) -> Atom:
+    """With `multicast`, the box and its bytes reach the same offsets in every block whose bit is set in `blocks`.
+
+    If it is `paired`, the barrier may be in either block of this one's pair, and stands for that block of each pair.
+    """
     (corner, coordinates), (shift, shifts) = _coordinates(rank), _coordinates((rank - 2) * im2col, "shift", u16)
     coordinates |= shifts | ({"blocks": u16} if multicast else {})
 
     @atom(
         f"cp.async.bulk.tensor.{rank}d.shared::cluster.global{'.im2col' * im2col}.mbarrier::complete_tx::bytes"
-        f"{'.multicast::cluster' * multicast} [$destination], [$map, {corner}], [$barrier]"
+        f"{'.multicast::cluster' * multicast}{'.cta_group::2' * paired}"
+        f" [$destination], [$map, {corner}], [$barrier]"
         f"{f', {shift}' * im2col}{', $blocks' * multicast};",
-        name=f"tma_load_{rank}d{'_im2col' * im2col}{'_multicast' * multicast}",
+        name=f"tma_load_{rank}d{'_im2col' * im2col}{'_multicast' * multicast}{'_paired' * paired}",
         destination=SHARED,
         map=DESCRIPTOR,
         barrier=SHARED,
@@ -132,11 +136,12 @@ def load(rank: int, multicast: bool, im2col: bool = False) -> Atom:
         for lane, start, barrier, *rest in each_lane(warp, destination, *operands):
             blocks = rest.pop() if multicast else 1 << warp.block.rank
             box = (Column if im2col else Box)(fields, rest)
-            if not 0 < blocks < 1 << warp.cluster.size:
-                raise Fault(f"the multicast mask {blocks:#b} does not fit a cluster of {warp.cluster.size}")
-            for block in (block for block in range(warp.cluster.size) if blocks >> block & 1):
-                shift = (block - warp.block.rank) << CLUSTER_RANK_SHIFT
-                hold, landed = mbarrier.find(warp, barrier + shift, lane).copy(warp, lane, "a TMA load", box.size)
+            if (barrier >> CLUSTER_RANK_SHIFT ^ warp.block.rank) > paired:
+                raise Fault(f"a TMA load's barrier must be in its own {'pair' if paired else 'block'}")
+            for shift in mbarrier.shifts_to(warp, blocks):
+                pairs = (start + shift >> CLUSTER_RANK_SHIFT + 1) - (start >> CLUSTER_RANK_SHIFT + 1)
+                counter = barrier + (pairs << CLUSTER_RANK_SHIFT + 1 if paired else shift)
+                hold, landed = mbarrier.find(warp, counter, lane).copy(warp, lane, "a TMA load", box.size)
                 source = warp.reading("global", box.addresses, box.width, [lane], hold)
                 cells = warp.writing("shared", box.chunks(start + shift), 16, [lane], hold)
                 cells.poison()

@@ -16,6 +16,7 @@ from .machine import (
     DESCRIPTOR,
     Array,
     Blocking,
+    Cells,
     Event,
     Fault,
     Hold,
@@ -47,14 +48,19 @@ class Operand:
     ) -> None:
         if descriptor >> 49 & 7:
             raise Fault("the simulator does not model a descriptor's base offset; align the tile to its swizzle")
-        addresses = _chunk_addresses(descriptor, warp.block.rank, first, count, mn_major, chunks)
+        addresses = chunk_addresses(descriptor, warp.block.rank, first, count, mn_major, chunks)
         self.cells = warp.reading("shared", addresses, 16, ALL_LANES, hold)
         self.mn_major = mn_major
 
     def matrix(self, dtype: DType) -> Array:
-        chunks = self.cells.get(dtype.numpy).astype(np.float32)
-        rows = (as_tf32(chunks) if dtype is tf32 else chunks).reshape(len(chunks), -1).astype(np.float64)
-        return rows.T if self.mn_major else rows
+        return as_matrix(self.cells, dtype, self.mn_major)
+
+
+def as_matrix(cells: Cells, dtype: DType, mn_major: bool) -> Array:
+    """From what lies at `chunk_addresses`."""
+    chunks = cells.get(dtype.numpy).astype(np.float32)
+    rows = (as_tf32(chunks) if dtype is tf32 else chunks).reshape(len(chunks), -1).astype(np.float64)
+    return rows.T if mn_major else rows
 
 
 class Fragment:
@@ -70,7 +76,7 @@ class Fragment:
 
 
 @lru_cache(4096)
-def _chunk_addresses(descriptor: int, rank: int, first: int, count: int, mn_major: bool, chunks: int) -> Array:
+def chunk_addresses(descriptor: int, rank: int, first: int, count: int, mn_major: bool, chunks: int) -> Array:
     start, leading, stride = (((descriptor >> shift) & 0x3FFF) << 4 for shift in (0, 16, 32))
     span = _SPANS[descriptor >> 62]
     offsets = _chunk_offsets(leading, stride, span, first, count, mn_major, chunks)

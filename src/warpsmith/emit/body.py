@@ -47,6 +47,9 @@ class Body:
                 self.branch(statement)
             case ir.Loop():
                 self.loop(statement)
+            case ir.While():
+                head = f"while ({self.element(statement.operands[0])})"
+                self.nested(head, statement.blocks[0], comment=_place(statement))
             case ir.Call() if result is None:
                 self.line(f"{self.call(statement)};")
             case _ if result is not None and result.length is not None:

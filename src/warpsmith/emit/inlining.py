@@ -25,7 +25,7 @@ class _Inliner:
                 self.users[operand].append(statement)
                 if isinstance(operand, ir.Variable) and not isinstance(statement, ir.Take):
                     self.writes[operand].append(i)
-            if isinstance(statement, ir.Loop):
+            if isinstance(statement, ir.Loop | ir.While):
                 self.loops.append(range(i, i + 1 + sum(1 for _ in ir.walk(statement.blocks[0]))))
 
         self.chosen: set[ir.Value] = set()

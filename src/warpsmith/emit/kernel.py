@@ -57,7 +57,7 @@ def emit(kernel: ir.Kernel) -> str:
     signature = page.fill(f"{symbol(kernel)}({signature}) {{").replace("\0", " ")
     blocks_per_sm = kernel.blocks_per_sm or int(kernel.fixes_registers)
     bounds = f"__launch_bounds__({kernel.threads}{f', {blocks_per_sm}' if blocks_per_sm else ''})"
-    cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" * (kernel.cluster > 1)
+    cluster = f" __cluster_dims__({kernel.cluster}, 1, 1)" * (kernel.cluster > 1 and not kernel.fallback_cluster)
 
     lines = [f'extern "C" __global__ void {bounds}{cluster}', signature]
     if kernel.buffers:

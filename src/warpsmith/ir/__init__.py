@@ -17,6 +17,7 @@ from .statements import (
     Role,
     Statement,
     Take,
+    While,
     walk,
 )
 from .values import Constant, Value, Variable
@@ -25,5 +26,5 @@ __all__ = [
     "Address", "Assign", "Atom", "Block", "Branch", "Buffer", "Call", "Compute", "Constant", "Declare", "Elementwise",
     "Field", "Frame", "Immediate", "InOut", "Join", "Kernel", "Location", "Loop", "Message", "Operand", "Registers",
     "Role", "Statement", "Take", "TensorArgument", "TensorMap", "TensorMapFields", "Value", "Variable", "Walk",
-    "evaluate", "walk",
+    "While", "evaluate", "walk",
 ]  # fmt: skip

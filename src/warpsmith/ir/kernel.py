@@ -103,6 +103,8 @@ class Kernel:
     grid: tuple[Value, ...] = ()
     threads: int = 0
     cluster: int = 1
+    fallback_cluster: int | None = None
+    """With one, `cluster` is only preferred: the device may run any cluster's blocks as several of this size."""
     blocks_per_sm: int | None = None
     """How many an SM's registers must have room for."""
     cooperative: bool = False

@@ -104,6 +104,14 @@ class Loop(Statement):
         self.blocks = ([],)
 
 
+class While(Statement):
+    """`while (flag) body`, where the body assigns to the variable `flag`."""
+
+    def __init__(self, flag: Variable) -> None:
+        super().__init__((flag,))
+        self.blocks = ([],)
+
+
 class Branch(Statement):
     """Threads where the condition holds run `blocks[0]`, and the others `blocks[1]`."""
 

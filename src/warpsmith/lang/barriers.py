@@ -1,6 +1,7 @@
 """Barriers in shared memory."""
 
 from ..atoms import mbarrier
+from .grid import cluster_rank
 from .source import Named
 from .tensor import allocate, in_block
 from .values import Index, Value, call
@@ -9,8 +10,8 @@ from .values import Index, Value, call
 class Mbarrier(Named):
     """Its phase ends when a fixed number of arrivals are in, and all the bytes that they announced have landed."""
 
-    def __init__(self, address: Value) -> None:
-        self.address = address
+    def __init__(self, address: Value, of_pair: bool = False) -> None:
+        self.address, self.of_pair = address, of_pair
 
     def _adopt(self, name: str) -> None:
         self.address._adopt(name)
@@ -29,6 +30,13 @@ class Mbarrier(Named):
     def arrive_and_expect(self, size: Index) -> None:
         """Arrive, and hold the phase open until asynchronous copies have landed `size` more bytes."""
         call(mbarrier.mbarrier_arrive_expect_tx, self.address, size)
+
+    def arrive_and_expect_at(self, rank: Index, size: Index) -> None:
+        call(mbarrier.mbarrier_arrive_expect_tx_remote, in_block(self.address, rank), size)
+
+    def for_pair(self) -> "Mbarrier":
+        """For a TMA load, from sm_100 on: wherever a box lands, its bytes count in the even block of that pair."""
+        return Mbarrier(in_block(self.address, cluster_rank() & ~1), of_pair=True)
 
     def wait(self, parity: Index) -> None:
         """Wait for the end of the phase with this parity. On a fresh barrier, parity 1 passes at once."""

@@ -10,7 +10,7 @@ from ..errors import TraceError
 from .grid import warp_index
 from .source import Bindings
 from .tracer import current, error
-from .values import Index, Value, call, operand
+from .values import Index, Value, Variable, call, operand
 
 
 def loop(start: Index, stop: Index | None = None, step: Index = 1) -> Iterator[Value]:
@@ -25,18 +25,29 @@ def unrolled(count: int) -> Iterator[Value]:
     return _loop((0, count, 1), unroll=True)
 
 
+def as_long_as(flag: Variable) -> Iterator[Value]:
+    """`while` at run time: `for _ in as_long_as(flag):` runs its body until that has cleared the `flag`."""
+    if not isinstance(flag, Variable) or flag.dtype is not boolean or flag.is_array:
+        raise error("`as_long_as` needs a `variable` that holds a condition, for its body to `set`")
+    return _repeated(ir.While(flag.node), flag)
+
+
 def _loop(bounds: tuple[Index, Index, Index], unroll: bool) -> Iterator[Value]:
-    tracer = current()
     dtype = i64 if any(isinstance(bound, Value) and bound.dtype.width == 64 for bound in bounds) else i32
     start, stop, step = (_scalar(operand(bound, dtype), "a loop's bound") for bound in bounds)
     if isinstance(step, ir.Constant) and step.value <= 0:
         raise error(f"a loop's step must be positive, not {step.value}")
     index = ir.Value(dtype)
-    statement = tracer.add(ir.Loop(index, start, stop, step, unroll))
+    yield from _repeated(ir.Loop(index, start, stop, step, unroll), Value(index))
+
+
+def _repeated(statement: ir.Statement, index: Value) -> Iterator[Value]:
+    tracer = current()
+    tracer.add(statement)
     bindings = Bindings(tracer.stack, lambda held: isinstance(held, Value | int | float))
     with tracer.inside(statement.blocks[0]):
         try:
-            yield Value(index)
+            yield index
         except GeneratorExit:
             tracer.abandoned = statement  # Python ignores what is raised here, so the next statement reports it
             raise

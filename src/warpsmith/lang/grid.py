@@ -14,11 +14,13 @@ def launch(
     blocks: Index | tuple[Index, ...],
     threads: int | None = None,
     cluster: int = 1,
+    fallback_cluster: int | None = None,
     blocks_per_sm: int | None = None,
     cooperative: bool = False,
 ) -> None:
     """Say how the kernel is launched. `blocks` may depend on the arguments; a kernel with roles needs no `threads`.
 
+    With `fallback_cluster`, from sm_100 on, a cluster that finds no room runs as several of that size.
     With `blocks_per_sm`, the compiler takes all the registers that leave room for so many blocks, and no more.
     With `cooperative`, all blocks run at once and may wait for each other. There can be up to `resident_blocks()`.
     """
@@ -30,11 +32,16 @@ def launch(
         raise error(f"`threads` must be a multiple of {WARP} up to {MAX_THREADS}, not {threads!r}")
     if not isinstance(cluster, int) or not 1 <= cluster <= kernel.arch.max_cluster:
         raise error(f"`cluster` must be 1 to {kernel.arch.max_cluster} on {kernel.arch.name}, not {cluster!r}")
+    if fallback_cluster is not None:
+        if kernel.arch.cc < 100:
+            raise error(f"`fallback_cluster` needs sm_100 or later, and this is {kernel.arch.name}")
+        if fallback_cluster not in range(1, cluster) or cluster % fallback_cluster:
+            raise error(f"`fallback_cluster` must be a proper divisor of {cluster}, not {fallback_cluster!r}")
     if blocks_per_sm is not None and not (isinstance(blocks_per_sm, int) and blocks_per_sm > 0):
         raise error(f"`blocks_per_sm` must be a positive Python int, not {blocks_per_sm!r}")
     kernel.grid = tuple(require_host(operand(extent, i32), "`blocks`") for extent in (*grid, 1, 1)[:3])
     kernel.threads, kernel.cluster, kernel.blocks_per_sm = threads or 0, cluster, blocks_per_sm
-    kernel.cooperative = bool(cooperative)
+    kernel.cooperative, kernel.fallback_cluster = bool(cooperative), fallback_cluster
 
 
 def target() -> Arch:
@@ -80,6 +87,11 @@ def block_count(axis: int = 0) -> Value:
 def cluster_rank() -> Value:
     """This block's place in its cluster."""
     return _index(threads.cluster_rank, "rank")
+
+
+def cluster_size() -> Value:
+    """The blocks in this one's cluster, which varies in a launch that has a `fallback_cluster`."""
+    return _index(threads.cluster_size, "cluster_size")
 
 
 def elect_one() -> Value:

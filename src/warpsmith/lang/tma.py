@@ -93,7 +93,8 @@ class TensorMap(_Map):
         `multicast` has a bit for each block of the cluster that gets the box, and the bytes, at the same offsets.
         """
         start, blocks = self._ordered(corner), () if multicast is None else (multicast,)
-        call(tma.load(len(start), bool(blocks)), self._box(to), self.address, barrier.address, *start, *blocks)
+        atom = tma.load(len(start), bool(blocks), paired=barrier.of_pair)
+        call(atom, self._box(to), self.address, barrier.address, *start, *blocks)
 
     def store(self, corner: tuple[Index, ...], source: Tensor) -> None:
         """Start a copy to the box at `corner`. It belongs to this thread's next `commit`."""
@@ -184,7 +185,7 @@ class Im2colMap(_Map):
     ) -> None:
         """As `TensorMap.load`. `corner` must lie on the walk, and each pixel is read `shifts` further on."""
         blocks = () if multicast is None else (multicast,)
-        atom = tma.load(len(corner), bool(blocks), im2col=True)
+        atom = tma.load(len(corner), bool(blocks), im2col=True, paired=barrier.of_pair)
         call(atom, self._box(to), self.address, barrier.address, *corner, *shifts, *blocks)
 
 

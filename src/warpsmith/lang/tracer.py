@@ -28,7 +28,7 @@ class Tracer:
         self.accumulators: list[ir.Variable] = []
         self.roles: dict[ir.Role, int | None] = {}
         """Each role, and its registers per thread if it sets them."""
-        self.abandoned: ir.Loop | None = None
+        self.abandoned: ir.Statement | None = None
 
     @contextmanager
     def active(self) -> Iterator[None]:

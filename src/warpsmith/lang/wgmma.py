@@ -31,9 +31,9 @@ def operand_layout(dtype: DType, rows: int, k: int, k_major: bool, swizzle: int 
     return Layout((first.shape, second.shape), (first.stride, second.stride)), span if span > 16 else 0
 
 
-class _Operand:
-    def __init__(self, tile: Tensor, name: str, depth: int = _K_BYTES) -> None:
-        """One instruction reads `depth` bytes of each row."""
+class SharedOperand:
+    def __init__(self, tile: Tensor, name: str, depth: int = _K_BYTES, version: int = 0) -> None:
+        """One instruction reads `depth` bytes of each row. tcgen05's descriptors differ only by a `version` bit."""
         if tile.space != "shared" or len(tile.shape) != 2 or tile.dtype not in (f16, bf16, tf32, e4m3, e5m2, i8, u8):
             raise error(f"`{name}` must be a two-mode tile of f16, bf16, tf32, e4m3, e5m2, i8 or u8 in shared memory")
         self.tile, (rows, k), span = tile, tile.shape, max(tile.swizzle, 16)
@@ -63,7 +63,7 @@ class _Operand:
         # All but the distance into the buffer is worked out once, outside any loop.
         buffer = Value(origin) if (origin := tile.address.node.origin) else tile.address
         start = ((buffer & 0x3FFFF) >> 4 | wgmma.encode(leading, 0, 16)) + (tile.address - buffer >> 4)
-        self.descriptor = (start.to(u64) | wgmma.encode(0, stride, span)).named(f"{name}_descriptor")
+        self.descriptor = (start.to(u64) | (wgmma.encode(0, stride, span) | version)).named(f"{name}_descriptor")
 
     def bytes(self, row: int, k: int) -> int:
         return int(self.tile.layout(row, k)) * self.tile.dtype.itemsize
@@ -107,8 +107,8 @@ def mma(
     it. Those registers too stay in use until the `wait`.
     """
     spread = 1 if metadata is None else 2
-    left = _Operand(a, "a") if isinstance(a, Tensor) else _Fragments(a, b.shape[-1] // spread)
-    right, per_step = _Operand(b, "b", spread * _K_BYTES), _K_BYTES // b.dtype.itemsize
+    left = SharedOperand(a, "a") if isinstance(a, Tensor) else _Fragments(a, b.shape[-1] // spread)
+    right, per_step = SharedOperand(b, "b", spread * _K_BYTES), _K_BYTES // b.dtype.itemsize
     n, k = b.shape[0], b.shape[1] // spread
     m, total = left.shape[0], wgmma.accumulator_type(a.dtype)
     if total.is_integer and n > 24 and n % 16:

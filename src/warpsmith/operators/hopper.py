@@ -8,23 +8,20 @@ from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 from ..arch import SM90A, Arch
-from ..dtypes import tf32
 from ..formats import Format
 from ..kernels.quantized_config import QuantizedConfig
 from ..kernels.wgmma_config import WgmmaConfig
 from ..kernels.wgmma_gemm import wgmma_gemm
-from ..lang import TensorType, tma
 from ..parts import ParallelSplitKScheduler, PromotingMainloop, SplitKScheduler
 from ..parts.conversion import written_terms
 from ..parts.mainloop import SummingMainloop
 from ..parts.precision import F32, F64, HALF, TF32
-from ..runtime.program import Array
 from . import conv_cost, cost, grouped_menu, menu, quantized_cost, quantized_menu
 from .arguments import GemmArguments
 from .builtin import BuiltinGemm, GemmDesignMetadata, described
 from .forms import Form
 from .grouped import IndexPtrGroupedGemmArguments
-from .matrices import matrix_type, natural_mode, tma_modes
+from .matrices import tma_modes
 from .menu import Choice
 from .metadata import EpilogueMetadata
 from .mma import HopperWgmma
@@ -32,8 +29,9 @@ from .offers import in_mainloop
 from .plans import LINE, Launches, Targets
 from .problem import GemmProblem
 from .schedule import GemmLaunches
-from .symbols import maximum, typical
+from .symbols import maximum
 from .tables import LISTS
+from .tma_operands import are_k_major, arranged, by_tma, is_transposed
 
 
 @dataclass(unsafe_hash=True, kw_only=True)
@@ -63,7 +61,7 @@ class WgmmaGemm(BuiltinGemm):
         # Quantised operands are read along K, where TMA cannot start anywhere. Nor can cp.async round to tf32.
         if (form.is_quantized and form.groups == "k") or (form.precision is TF32 and form.groups == LISTS):
             return []
-        converts = any(written_terms(form.precision, form.a_dtype, k_major) for k_major in _k_major(form))
+        converts = any(written_terms(form.precision, form.a_dtype, k_major) for k_major in are_k_major(form))
         if form.groups:
             choices = grouped_menu.choices(form, converts, every)
         elif form.is_quantized:
@@ -81,7 +79,7 @@ class WgmmaGemm(BuiltinGemm):
             return "its tile cannot hold whole blocks of the result"
         if problem.has_prologue and not self._has_room_for_a_prologue:
             return "it has no room for a prologue"
-        if problem.summaries and _transposes(self.design.choice, self.design.form):
+        if problem.summaries and is_transposed(self.design.form, self.design.choice.swapped):
             return "it computes the transposed product, so its warps do not hold runs of a row"
         if problem.summed and self.config.precision is not HALF:
             return "it sums only 16-bit operands"
@@ -193,17 +191,7 @@ class WgmmaGemm(BuiltinGemm):
         return launches
 
     def _arrange(self, problem: GemmProblem) -> tuple[GemmProblem, tuple[int, int]]:
-        """The problem as the kernel will see it, and the contiguous modes of its A and B."""
-        form = self.design.form
-        modes = [int(k_major) for k_major in _k_major(form)]
-        for i, (layout, operand) in enumerate(((form.a, problem.a), (form.b, problem.b))):
-            is_free = layout == "any" and form.groups not in ("mn"[i], "k") and not problem.is_permuted
-            if is_free and operand.array.dtype.width == 16:
-                modes[i] = natural_mode(operand.array)
-        tall = _tall(problem, modes[0])
-        if not _transposes(self.design.choice, form):
-            return tall, (modes[0], modes[1])
-        return _tall(tall.remembered("transposed", tall.transposed), modes[1]), (modes[1], modes[0])
+        return arranged(problem, self.design.form, self.design.choice.swapped)
 
 
 class GroupedWgmmaGemm(WgmmaGemm):
@@ -217,37 +205,9 @@ class GroupedWgmmaGemm(WgmmaGemm):
         return Form.every_grouped(args)
 
 
-def _tall(problem: GemmProblem, mode: int) -> GemmProblem:
-    """With batches that share B as one product, unless TMA could then no longer read A along that `mode`."""
-    tall = problem.remembered("stacked", problem.stacked) if typical(problem.size[3]) > 1 else None
-    return tall if tall and (mode in tma_modes(tall.a.array) or not tma_modes(problem.a.array)) else problem
-
-
-def by_tma(mode: int, rounds: bool, matrix: Array, letters: str) -> TensorType | None:
-    if mode not in tma_modes(matrix):
-        return None
-    aligned = matrix_type(matrix, letters, letters[mode], alignment=tma.ALIGNMENT)
-    return replace(aligned, dtype=tf32) if rounds else aligned
-
-
-def _k_major(form: Form) -> tuple[bool, bool]:
-    """Of A and of B. A repack makes it so, unless wgmma can read either order.
-
-    Groups start anywhere, which TMA can do only along a strided mode.
-    """
-    if form.groups == "k":
-        return False, False
-    return form.a != "column" or form.groups == "m", form.b != "row" or form.groups == "n"
-
-
-def _transposes(choice: Choice, form: Form) -> bool:
-    """TMA stores rows, so a column-major output turns every choice round. Groups matter more than that."""
-    return choice.swapped != (form.out == "column" and form.groups not in ("m", "n"))
-
-
 @lru_cache(maxsize=16384)
 def operator_of(choice: Choice, form: Form, epilogue: EpilogueMetadata | None) -> WgmmaGemm | None:
-    transposes, (a_k_major, b_k_major) = _transposes(choice, form), _k_major(form)
+    transposes, (a_k_major, b_k_major) = is_transposed(form, choice.swapped), are_k_major(form)
     k_major = (b_k_major, a_k_major) if transposes else (a_k_major, b_k_major)
     config: WgmmaConfig | None
     if isinstance(choice.config, QuantizedConfig):

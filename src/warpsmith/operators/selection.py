@@ -31,15 +31,23 @@ from .limits import check, check_conv
 from .operator import Operator
 from .problem import GemmProblem
 from .provider import WarpsmithProvider
+from .tcgen05.operators import GroupedTcgen05Gemm, Tcgen05Gemm
 from .triangular_problem import TriangularProblem
 
-FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, GeforceGemm, GeneralGemm)
+FAMILIES: tuple[type[BuiltinGemm], ...] = (WgmmaGemm, Tcgen05Gemm, GeforceGemm, GeneralGemm)
 """The first that can run a problem does."""
 CONVOLUTIONS: tuple[type[BuiltinConv], ...] = (DepthwiseConv, WgmmaConv, GeneralConv)
 """Likewise."""
 FUSED: tuple[tuple[type[FusedOperator], ...], ...] = ((WgmmaFusion, WgmmaChain), (GeneralFusion, MmaChain))
 """Likewise, where the families of one tuple are ranked together."""
-_ALL: tuple[type[Operator], ...] = (*FAMILIES, GroupedWgmmaGemm, GroupedGeforceGemm, GroupedGeneralGemm, *CONVOLUTIONS)
+_ALL: tuple[type[Operator], ...] = (
+    *FAMILIES,
+    GroupedWgmmaGemm,
+    GroupedTcgen05Gemm,
+    GroupedGeforceGemm,
+    GroupedGeneralGemm,
+    *CONVOLUTIONS,
+)
 _ATTENTIONS: tuple[type[Operator], ...] = (WgmmaAttention, MmaAttention)
 for _family in chain(_ALL, _ATTENTIONS, *FUSED):
     WarpsmithProvider.register(_family)

@@ -1,8 +1,9 @@
 """A cluster as a patch of output tiles, whose blocks share operands."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..lang import Value, cluster_rank, where
+from ..lang import Value, cluster_rank, loop, where
 
 
 class Share(NamedTuple):
@@ -13,6 +14,11 @@ class Share(NamedTuple):
     """This block's place among them."""
     blocks: Value | int | None = None
     """A bit for each one's rank."""
+    parts: Value | int = 1
+    """How many this block loads, from its place on. It is all of them in a cluster that has fallen apart."""
+
+    def places(self) -> Iterable[Value | int]:
+        return loop(self.place, self.place + self.parts) if isinstance(self.parts, Value) else [self.place]
 
 
 class Cluster(NamedTuple):
@@ -26,10 +32,12 @@ class Cluster(NamedTuple):
     def size(self) -> int:
         return self.m * self.n * self.k
 
-    def position(self) -> tuple[Value | int, Value | int]:
-        if self.m == 1 or self.n == 1:
-            return cluster_rank() if self.m > 1 else 0, cluster_rank() if self.n > 1 else 0
-        return cluster_rank() % self.m, cluster_rank() // self.m
+    def position(self, rank: Value | None = None) -> tuple[Value | int, Value | int]:
+        """Of this block, or of the one with that `rank`."""
+        if self.m * self.n == 1:
+            return 0, 0
+        rank = cluster_rank() if rank is None else rank
+        return (0, rank) if self.m == 1 else (rank, 0) if self.n == 1 else (rank % self.m, rank // self.m)
 
     @property
     def partners(self) -> int:

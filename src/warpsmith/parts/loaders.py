@@ -48,10 +48,11 @@ class BoxLoader(MatrixLoader):
         """This block's share: each one's place in the stage, and its corner in the matrix."""
         (row, batch), down, across = tile.operand(self.side), self.rows // self.box[0], self.k // self.box[1]
         k, last = tile.k_origin + step * self.k, batch if tile.ends.k is None else tile.ends.k
-        for first in range(0, down * across, self.share.size):
-            box = first + self.share.place
-            i, j = (box, 0) if across == 1 else (box % down, box // down)
-            yield (i, j), (row + i * self.box[0], k + j * self.box[1], last)
+        for place in self.share.places():
+            for first in range(0, down * across, self.share.size):
+                box = first + place
+                i, j = (box, 0) if across == 1 else (box % down, box // down)
+                yield (i, j), (row + i * self.box[0], k + j * self.box[1], last)
 
 
 class TmaLoader(BoxLoader):

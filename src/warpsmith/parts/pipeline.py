@@ -101,7 +101,7 @@ class Pipeline:
         with when(thread_index() == 0):
             for stage in unrolled(stages):
                 self.full[stage].init(1 + WARPGROUP * self.is_copied)
-                self.empty[stage].init(consumers * (4 if by_warp else 1) * cluster.partners)
+                self.empty[stage].init(self._releases(consumers))
             fence_mbarrier_init()
         # No thread, here or in a neighbour, may touch a barrier before it is initialised.
         sync_cluster(relaxed=True) if cluster.size > 1 else sync_block()
@@ -177,6 +177,10 @@ class Pipeline:
         """The stage that this thread has come to."""
         slot = self.stage.get()
         return Slot(slot, {loader: ring[:, :, slot] for loader, ring in self.buffers.items()}, self.full[slot])
+
+    def _releases(self, consumers: int) -> Value | int:
+        """That free a stage."""
+        return consumers * (4 if self.by_warp else 1) * self.cluster.partners
 
     def _wait_for(self, full: Mbarrier) -> None:
         full.wait(self.phase)

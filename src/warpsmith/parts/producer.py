@@ -25,8 +25,8 @@ def produce(
     if ring.is_copied:
         _with_every_thread(ring, loaders, scheduler)
         return
-    # Walking groups takes the whole warp. One thread alone keeps its state in uniform registers, and needs fewer.
-    by_warp = bool(scheduler.ragged)
+    # One thread alone keeps its state in uniform registers, and needs fewer.
+    by_warp = scheduler.needs_warp
     with when(warp_index() == 0), _elected(not by_warp):
         wait_for_previous_kernel()
         for tile in scheduler.tiles():

@@ -100,12 +100,17 @@ class PersistentScheduler:
         self.per_batch = Divisor(rows * columns)
 
     @property
+    def needs_warp(self) -> bool:
+        """Whether whole warps must run through its `tiles`."""
+        return bool(self.ragged)
+
+    @property
     def blocks(self) -> Value:
         """The grid to launch."""
         return minimum(self.patches, resident_blocks() // self.cluster.size) * self.cluster.size
 
     def tiles(self) -> Iterator[Tile]:
-        """A traced loop over this block's tiles. If they are `ragged`, whole warps must run it.
+        """A traced loop over this block's tiles.
 
         Near an edge, a block of a cluster may get one that lies outside.
         """
@@ -137,5 +142,8 @@ class PersistentScheduler:
 
     def _corner(self, row: Value, column: Value) -> tuple[Value, Value]:
         """Of this block's tile in that patch."""
-        down, across = self.cluster.position()
+        down, across = self._position()
         return (row * self.cluster.m + down) * self.tile[0], (column * self.cluster.n + across) * self.tile[1]
+
+    def _position(self) -> tuple[Value | int, Value | int]:
+        return self.cluster.position()

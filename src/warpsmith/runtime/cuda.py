@@ -63,8 +63,10 @@ class CudaDevice(driver.Gpu):
             per_sm = cu.cuOccupancyMaxActiveBlocksPerMultiprocessor(here, kernel.threads, kernel.shared_bytes)
             blocks = checked(per_sm) * self.sms
         else:
-            clusters = cu.cuOccupancyMaxActiveClusters(here, _configuration(kernel, (kernel.cluster, 1, 1)))
-            blocks = checked(clusters) * kernel.cluster
+            configuration, size = _configuration(kernel, (kernel.cluster, 1, 1)), kernel.fallback_cluster
+            if size:
+                configuration.attrs, configuration.numAttrs = _cluster_shapes(kernel, size)[:1], 1
+            blocks = checked(cu.cuOccupancyMaxActiveClusters(here, configuration)) * (size or kernel.cluster)
         if not blocks:  # a persistent kernel's grid would be empty, and its output silently unwritten
             raise DriverError(
                 f"GPU {self.index} ({self.name}) has no room for {kernel.name}'s cluster of {kernel.cluster} block(s), "
@@ -96,7 +98,18 @@ def _attributes(kernel: ir.Kernel, may_overlap: bool) -> list[Any]:
     overlap.value.programmaticStreamSerializationAllowed = 1
     cooperative.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
     cooperative.value.cooperative = 1
-    return [overlap] * (kernel.overlaps_launch and may_overlap) + [cooperative] * kernel.cooperative
+    shapes = _cluster_shapes(kernel, kernel.fallback_cluster) if kernel.fallback_cluster else []
+    return [overlap] * (kernel.overlaps_launch and may_overlap) + [cooperative] * kernel.cooperative + shapes
+
+
+def _cluster_shapes(kernel: ir.Kernel, fallback_size: int) -> list[Any]:
+    cu = api()
+    fallback, preferred = cu.CUlaunchAttribute(), cu.CUlaunchAttribute()
+    fallback.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    preferred.id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PREFERRED_CLUSTER_DIMENSION
+    for shape, x in (fallback.value.clusterDim, fallback_size), (preferred.value.preferredClusterDim, kernel.cluster):
+        shape.x, shape.y, shape.z = x, 1, 1
+    return [fallback, preferred]
 
 
 def _encode(fields: ir.TensorMapFields) -> Any:

@@ -49,6 +49,9 @@ class Interpreter:
                         yield from self.masked(statement.blocks[1], operands[0] ^ True)
                 case ir.Loop():
                     yield from self.loop(statement, *operands)
+                case ir.While(operands=(flag,)):
+                    while self.anywhere(values[flag]):
+                        yield from self.masked(statement.blocks[0], values[flag])
                 case ir.Role() if warp.index in statement.warps:
                     warp.role = statement.name
                     yield from self.run(statement.blocks[0])

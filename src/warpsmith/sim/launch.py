@@ -1,6 +1,5 @@
 """Running a grid: one cluster at a time, or all at once if it is cooperative, with their warps taking turns."""
 
-import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from .code import Code
 from .interpreter import Interpreter
 from .machine import Background, Block, Cluster, Warp, check_lifetime
 from .memory import GlobalMemory
+from .pending import Pending
 
 
 def simulate(kernel: ir.Kernel, arguments: Mapping[ir.Value, Any], checks: bool = True) -> None:
@@ -29,12 +29,13 @@ def simulate(kernel: ir.Kernel, arguments: Mapping[ir.Value, Any], checks: bool 
                 values[value] = value.fields(arguments)
             else:
                 values[value] = represent(ir.evaluate(value, arguments), value.dtype)
-        ranks = range(kernel.cluster)
-        corners = itertools.product(range(grid[2]), range(grid[1]), range(0, grid[0], kernel.cluster))
-        for wave in [list(corners)] if kernel.cooperative else ([corner] for corner in corners):
+        pending = Pending(kernel, grid, arguments[kernel.resident_blocks])
+        for wave in [list(pending)] if kernel.cooperative else ([one] for one in pending):
             clusters = {
-                Cluster(kernel, code, memory, checks): [Block(kernel, (x + i, y, z), grid) for i in ranks]
-                for z, y, x in wave
+                Cluster(kernel, code, memory, checks, size, pending.cancelled(size)): [
+                    Block(kernel, (x + rank, y, z), grid, rank) for rank in range(size)
+                ]
+                for x, y, z, size in wave
             }
             _run_together(kernel, clusters, values)
 

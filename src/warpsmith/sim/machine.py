@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -37,17 +37,19 @@ class Scope:
 
 
 class Cluster(Scope):
-    def __init__(self, kernel: ir.Kernel, code: Code, memory: GlobalMemory, checks: bool) -> None:
-        super().__init__(kernel.cluster * kernel.threads // 32)
-        self.kernel, self.size, self.memory, self.checks = kernel, kernel.cluster, memory, checks
-        self.code = code
-        self.shared = SharedMemory(kernel.buffers, kernel.cluster)
+    def __init__(
+        self, kernel: ir.Kernel, code: Code, memory: GlobalMemory, checks: bool, size: int, cancelled: Iterator[int]
+    ) -> None:
+        super().__init__(size * kernel.threads // 32)
+        self.kernel, self.size, self.memory, self.checks = kernel, size, memory, checks
+        self.code, self.cancelled = code, cancelled
+        self.shared = SharedMemory(kernel.buffers, size)
         self.background: Background = deque()
         """Asynchronous work not yet done, with who started it and where."""
         self.report = traffic.active.get()
 
         barriers = sum(buffer.size // 8 for buffer in kernel.buffers if buffer.alignment == 8)
-        self.components = Components(kernel.cluster * kernel.threads, kernel.cluster * barriers)
+        self.components = Components(size * kernel.threads, size * barriers)
         self.sites: list[Site] = []
         self.histories = {one: History(name_of(one), pitch(one), self.size, self.sites) for one in kernel.buffers}
         self.claims: dict[tuple[int, int], tuple[int, str, Site]] = {}
@@ -55,11 +57,11 @@ class Cluster(Scope):
 
 
 class Block(Scope):
-    def __init__(self, kernel: ir.Kernel, index: tuple[int, ...], grid: tuple[int, ...]) -> None:
+    def __init__(self, kernel: ir.Kernel, index: tuple[int, ...], grid: tuple[int, ...], rank: int) -> None:
         super().__init__(kernel.threads // 32)
         self.index = index
         self.grid = grid
-        self.rank = index[0] % kernel.cluster
+        self.rank = rank
         self.ended: list[Warp] = []
 
     def __str__(self) -> str:

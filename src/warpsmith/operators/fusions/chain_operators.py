@@ -18,7 +18,7 @@ from .. import cost, general, menu
 from ..arguments import RuntimeArguments
 from ..builtin_operator import verdict
 from ..forms import Form
-from ..hopper import WgmmaGemm, by_tma, operator_of
+from ..hopper import WgmmaGemm, operator_of
 from ..matrices import transposed
 from ..metadata import OperatorMetadata
 from ..mma import AmpereMma
@@ -28,6 +28,7 @@ from ..schedule import GemmLaunches, Reader
 from ..status import Status
 from ..symbols import divisor, typical
 from ..targets import TargetSm
+from ..tma_operands import by_tma
 from . import chain_menu
 from .arguments import FusedArguments
 from .chain import Chain, Products

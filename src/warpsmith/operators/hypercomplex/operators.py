@@ -19,12 +19,12 @@ from .. import cost, general_menu
 from ..builtin import BuiltinGemm, GemmDesignMetadata, described, first_able
 from ..forms import Form
 from ..general import reading
-from ..hopper import by_tma
 from ..limits import check
 from ..matrices import natural_mode, tma_modes
 from ..mma import AmpereMma, HopperWgmma, SimtFma
 from ..plans import LINE, Launches, Passed, Targets
 from ..schedule import Config, GemmLaunches, Reader
+from ..tma_operands import by_tma
 from . import menu
 from .problem import HypercomplexProblem
 

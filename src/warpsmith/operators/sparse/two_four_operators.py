@@ -21,7 +21,7 @@ from ..builtin import BuiltinGemm, described, first_able
 from ..encodings import run_type
 from ..forms import Form
 from ..general import GeneralDesignMetadata, GeneralGemm
-from ..hopper import WgmmaDesignMetadata, WgmmaGemm, by_tma
+from ..hopper import WgmmaDesignMetadata, WgmmaGemm
 from ..limits import check
 from ..matrices import batches_of, first_batch, is_shared, natural_mode
 from ..menu import Choice
@@ -29,6 +29,7 @@ from ..mma import HopperWgmma
 from ..plans import LINE, Passed
 from ..problem import GemmProblem
 from ..schedule import GemmLaunches, Reader
+from ..tma_operands import by_tma
 from . import two_four_cost, two_four_menu
 from .two_four import TwoFourProblem
 

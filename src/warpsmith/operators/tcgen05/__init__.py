@@ -1,0 +1,1 @@
+"""The operators of Blackwell's data-centre cards. None has run on hardware."""
