@@ -4,6 +4,7 @@ from collections import Counter
 
 import pytest
 
+import warpsmith as ws
 from tests.support import Gpu, Host, why_no_gpu
 
 
@@ -13,6 +14,10 @@ def private_cache(tmp_path_factory):
     os.environ.pop("WARPSMITH_TUNING_FILE", None)
     base = tmp_path_factory.getbasetemp()
     os.environ["WARPSMITH_CACHE_DIR"] = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cc", type=int, default=90, help="the card that the simulator stands for in `device` tests")
 
 
 def pytest_collection_modifyitems(items):
@@ -58,4 +63,5 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(params=["simulator", pytest.param("gpu", marks=pytest.mark.gpu)])
 def device(request):
     """A test that takes this runs twice, with one body: in the simulator and on the GPU."""
-    return Gpu() if request.param == "gpu" else Host()
+    with ws.simulator(cc=request.config.getoption("cc")):
+        yield Gpu() if request.param == "gpu" else Host()
