@@ -13,9 +13,10 @@ from .general_config import GeneralConfig
 @dataclass(frozen=True)
 class BlockScaledConfig(GeneralConfig):
     bits: tuple[int, int] = (4, 4)
-    """That an element of A and one of B take in memory."""
+    """That an element of each operand takes in memory. A transposed problem has them the other way round."""
 
     def loader(self, matrix: Any, side: Literal["m", "n"], rows: int) -> ThreadLoader:
-        dtype, bits = unwrapped(matrix)[0].data.dtype, self.bits[side == "n"]
+        source = unwrapped(matrix)[0]
+        dtype, bits = source.data.dtype, source.format.bits
         tile = BlockScaledMainloop.arrange(dtype, rows, self.tile[2] * bits // 8, True, bits > min(self.bits))
         return BlockScaledLoader(matrix, side, tile, self.threads)

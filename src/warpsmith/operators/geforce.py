@@ -24,6 +24,7 @@ from .mma import MmaInstruction
 from .plans import Targets
 from .problem import GemmProblem
 from .schedule import GemmLaunches, Reader
+from .status import Status
 
 _FAMILY = Arch(120, "f")
 
@@ -60,6 +61,13 @@ class GeforceGemm(GeneralGemm):
     def of_form(cls, form: Form, epilogue: EpilogueMetadata | None, cc: int | None, every: bool) -> list[BuiltinGemm]:
         is_for_card = cc is None or cc in _FAMILY.cards
         return _operators(form._replace(a="any", b="any", out="any"), epilogue) if is_for_card else []
+
+    @classmethod
+    def why_not(cls, args: Any) -> Status:
+        forms = list(cls.forms(args))
+        if forms and not any(map(geforce_menu.configs, forms)):
+            return Status.fail("`A` and `B` must be both NVFP4, or each of an MX format")
+        return super().why_not(args)
 
     def objection(self, problem: GemmProblem) -> str | None:
         indices = (problem.indices.get(x.label) for x in (problem.a, *problem.weights.values()))

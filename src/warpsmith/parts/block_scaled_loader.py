@@ -9,7 +9,7 @@ from .gathering_loader import thread_loader
 from .indexed import Indexed, unwrapped
 from .quantized import Quantized
 from .scheduler import Tile
-from .shared_tile import SharedTile
+from .shared_tile import BANK_BYTES, SharedTile
 from .thread_loader import ThreadLoader
 
 WORD = 4
@@ -30,8 +30,9 @@ class BlockScaledLoader(ThreadLoader):
         self.format, data, scale = self.source.format, self.source.data, self.source.scale
         self.elements = thread_loader(replace(self.index, source=data) if self.index else data, side, tile, threads)
         rows, words = tile.shape[0], tile.shape[1] * self.format.per_byte // self.format.block[1] // WORD
-        # Rows are neighbours, as a warp reads the same word of 32 of them.
-        self.scales = SharedTile(scale.dtype, Layout((rows, (WORD, words)), (WORD, (1, WORD * rows))))
+        # Rows are neighbours, as a warp reads the same word of 32 of them. The gap keeps its writes in separate banks.
+        pitch = WORD * rows + BANK_BYTES // words
+        self.scales = SharedTile(scale.dtype, Layout((rows, (WORD, words)), (WORD, (1, pitch))))
         self.is_aligned = scale.contiguous_mode == 1 and scale.alignment >= WORD
         self.own_row, self.own_block = thread_index() // words, thread_index() % words * WORD
         self.own_place = self.scales.place(self.own_row, self.own_block) + tile.size_bytes
