@@ -13,7 +13,7 @@ from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device, Framework, common, wait
 from ..runtime.overlap import Guard
 from ..runtime.program import Program
-from . import bands, cost
+from . import bands, cost, verified
 from .controls import GemmControls
 from .forms import Form
 from .limits import phrase
@@ -56,6 +56,9 @@ class BuiltinOperator(Operator, Generic[Problem]):
     def __init__(self, metadata: OperatorMetadata) -> None:
         super().__init__(metadata)
         self.design: Any = metadata.design
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.HAS_RUN_ON_HARDWARE else f"{super().__repr__()[:-1]}, {verified.NOT_RUN}>"
 
     # For each kind of problem
 
@@ -129,6 +132,8 @@ class BuiltinOperator(Operator, Generic[Problem]):
     def plan(self, problem: Problem, framework: Framework, device: Device, fresh: set[int]) -> Plan:
         if problem.is_empty:
             return lambda stream, values, like: None
+        if reason := verified.refusal(self, problem, device):
+            raise ValueError(f"{self.metadata.operator_name} is refused: {reason}")
         device.admit(phrase(problem), self._simulated_seconds(problem))
         guard, cap = problem.guard(fresh), problem.controls.max_sms
         parts = self._bands(problem, device.arch, usable_sms(problem, device.sms))
@@ -176,10 +181,21 @@ class BuiltinOperator(Operator, Generic[Problem]):
         try:
             self._check(problem := self._problem(args))
             problem.remembered("guard", lambda: problem.guard(fresh=set()))  # it refuses an output that overlaps itself
-            reason = self.objection(problem)
+            reason = self.objection(problem) or self._refusal(args, problem, target_sm)
         except (TypeError, ValueError) as error:
             return Status.fail(str(error))
         return Status.fail(reason) if reason else Status.success()
+
+    def _refusal(self, args: Any, problem: Problem, target_sm: TargetSm | None) -> str | None:
+        """Why the arguments' own card may not run it. A card that cannot is no bar to asking about another."""
+        if self.HAS_RUN_ON_HARDWARE:
+            return None
+        tensor = next(iter(args.named_tensors().values()))
+        if tensor.is_fake or not isinstance(device := tensor.device, CudaDevice):
+            return None
+        if runs := check_target(TargetSm(cc=device.cc), self.metadata.supported_targets):
+            return verified.refusal(self, problem, device)
+        return None if target_sm and target_sm.cc != device.cc else str(runs.error)
 
     def _compile(self, args: Any, target_sm: TargetSm) -> tuple[Program, ...]:
         """The programs that a run launches, in order."""

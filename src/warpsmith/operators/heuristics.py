@@ -8,6 +8,7 @@ from typing import TypeVar
 from .arguments import RuntimeArguments
 from .operator import Operator
 from .targets import TargetSm, device_or_env_target_sm
+from .verified import is_unproved
 
 __all__ = ["EstimateHeuristic", "Heuristic", "available_heuristics", "get_heuristic", "register_heuristic"]
 
@@ -59,8 +60,9 @@ def check_limit(limit: int | None) -> None:
 class EstimateHeuristic(Heuristic):
     """The default order: by each operator's own `estimate`, with those that have none last.
 
-    With no target, the operators that the arguments' device can run come before all the rest. `gpu` is accepted for
-    programs written for CUTLASS's heuristic, and has no effect.
+    With no target, the operators that the arguments' device can run come before all the rest. Of those, a card's
+    own kernels that have not run on hardware come first, as they do for the functions: no measurement backs their
+    estimates. `gpu` is accepted for programs written for CUTLASS's heuristic, and has no effect.
     """
 
     def __init__(self, gpu: str | None = None) -> None:
@@ -79,9 +81,9 @@ class EstimateHeuristic(Heuristic):
             return list(operators[:limit])
         target = (TargetSm.ensure(target_sm) or args.device_target() or device_or_env_target_sm()).as_card()
 
-        def merit(operator: Operator) -> tuple[bool, float]:
+        def merit(operator: Operator) -> tuple[bool, bool, float]:
             seconds = operator.estimate(args)
             runs = target.supports_operators_from(operator.metadata.supported_targets)
-            return not runs, inf if seconds is None else seconds
+            return not runs, runs != is_unproved(operator), inf if seconds is None else seconds
 
         return sorted(operators, key=merit)[:limit]

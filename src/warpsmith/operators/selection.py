@@ -1,6 +1,6 @@
 """Which built-in operator runs a problem. The functions ask here, as they take more than the operators' arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import singledispatch
 from itertools import chain
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from ..runtime import bundles, nvrtc
 from ..runtime.cuda import CudaDevice
 from ..runtime.frameworks import Device
-from . import triangular, tuned
+from . import triangular, tuned, verified
 from .attention_operators import MmaAttention, WgmmaAttention, able_to_attend
 from .attention_problem import AttentionProblem
 from .builtin import BuiltinGemm, first_able
@@ -31,6 +31,7 @@ from .limits import check, check_conv
 from .operator import Operator
 from .problem import GemmProblem
 from .provider import WarpsmithProvider
+from .targets import TargetSm
 from .tcgen05.operators import GroupedTcgen05Gemm, Tcgen05Gemm
 from .triangular_problem import TriangularProblem
 
@@ -69,16 +70,43 @@ def ranked(problem: AnyProblem, device: Device, every: bool = False) -> list[Bui
     return sorted(able(problem, device, every), key=lambda operator: operator.seconds(problem, device))
 
 
+def proved(problem: AnyProblem, device: Device, every: bool = False) -> list[BuiltinOperator[Any]]:
+    """As `ranked`, for a card that is not verified."""
+    if not any(map(verified.is_unproved, operators := ranked(problem, device, every))):
+        return operators
+    assert isinstance(problem, GemmProblem)
+    families = [family for family in FAMILIES if family.HAS_RUN_ON_HARDWARE]
+    return sorted(of_families(families, problem, device, every), key=lambda x: x.seconds(problem, device))
+
+
+def of_families(
+    families: Iterable[type[BuiltinGemm]], problem: GemmProblem, device: Device, every: bool
+) -> list[BuiltinGemm]:
+    """Those that can and may run it there, from the first family that has any."""
+    form, cc = Form.of(problem, problem.stored), device.arch.cc
+
+    def may_run(operator: BuiltinGemm) -> bool:
+        if operator.HAS_RUN_ON_HARDWARE:
+            return True
+        is_for_it = TargetSm(device.arch.specific.name).supports_operators_from(operator.metadata.supported_targets)
+        return is_for_it and not verified.refusal(operator, problem, device)
+
+    return first_able(problem, (filter(may_run, family.of_form(form, None, cc, every)) for family in families))
+
+
 def best(problem: AnyProblem, device: Device) -> BuiltinOperator[Any]:
     winner = tuned.winner(problem, device)
     on_offer = ranked(problem, device, every=True) if winner else []
     preferred = [x for x in on_offer if x.metadata.operator_name == winner]
     if isinstance(device, CudaDevice) and bundles.loaded() and not nvrtc.is_installed() and not problem.is_empty:
-        return _first_bundled([*preferred, *ranked(problem, device), *ranked(problem, device, True)], problem, device)
+        others = (x for rank in (ranked, proved) for every in (False, True) for x in rank(problem, device, every))
+        return _first_bundled(chain(preferred, others), problem, device)
     return (preferred or ranked(problem, device))[0]
 
 
-def _first_bundled(operators: list[BuiltinOperator[Any]], problem: AnyProblem, device: Device) -> BuiltinOperator[Any]:
+def _first_bundled(
+    operators: Iterable[BuiltinOperator[Any]], problem: AnyProblem, device: Device
+) -> BuiltinOperator[Any]:
     names = {name for bundle in bundles.loaded() for name in bundle.operators}
     for operator in (x for x in operators if x.metadata.operator_name in names):
         if all(bundles.find(program.source, device.arch) for program in operator.programs(problem, device)):
@@ -88,9 +116,9 @@ def _first_bundled(operators: list[BuiltinOperator[Any]], problem: AnyProblem, d
 
 @able.register
 def _gemms(problem: GemmProblem, device: Device, every: bool) -> list[BuiltinGemm]:
-    cc, form = device.arch.cc, Form.of(problem, problem.stored)
+    form = Form.of(problem, problem.stored)
     check(problem)
-    if not (operators := first_able(problem, (family.of_form(form, None, cc, every) for family in FAMILIES))):
+    if not (operators := of_families(FAMILIES, problem, device, every)):
         raise ValueError(f"no kernel for {device.arch.name} takes {form}; quantised operands need sm_80 or newer")
     return operators
 

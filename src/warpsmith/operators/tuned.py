@@ -52,8 +52,7 @@ def winner_on(card: str, problem: AnyProblem) -> str | None:
 
 
 def card(device: CudaDevice) -> str:
-    """A MIG slice may have its parent's name, and fewer SMs."""
-    return f"{device.name}, {device.sms} SMs"
+    return device.kind
 
 
 def location() -> Path:

@@ -44,13 +44,17 @@ class Bundle:
         usable = [entry for entry in self.cubins.get(manifest.source_key(source), ()) if card.cc in entry[0].cards]
         return max(usable, key=lambda entry: entry[0].cc)[1] if usable else None
 
+    def serves(self, card: Arch) -> bool:
+        return any(card.cc in arch.cards for entries in self.cubins.values() for arch, _ in entries)
+
     def _add(self, document: dict[str, Any], kernel: dict[str, Any], name: str, record: dict[str, Any]) -> None:
         checksum, path = document["files"][record["file"]], self.folder / record["file"]
         if manifest.checksum(cubin := path.read_bytes()) != checksum:
             raise OSError(errno.EIO, "wrong checksum", path)
         resources = nvrtc.Resources(*(record[field] for field in nvrtc.Resources._fields))
         major, minor = map(int, document["nvrtc"].split("."))
-        binary = nvrtc.Binary(cubin, str(resources), (major, minor), kernel["symbol"])
+        self.compiler = major, minor
+        binary = nvrtc.Binary(cubin, str(resources), self.compiler, kernel["symbol"])
         self.cubins[kernel["key"]].append((Arch.named(name), binary))
 
 

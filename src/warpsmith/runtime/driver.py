@@ -111,6 +111,11 @@ class Gpu:
         return int(checked(cu.cuDeviceGetAttribute(which, self.handle)))
 
     @property
+    def kind(self) -> str:
+        """As saved files name it. A MIG slice may have its parent's name, and fewer SMs."""
+        return f"{self.name}, {self.sms} SMs"
+
+    @property
     def arch(self) -> Arch:
         if self.cc < OLDEST_CC:
             raise ValueError(
