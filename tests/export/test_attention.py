@@ -11,6 +11,7 @@ from tests.attentions import assert_close, expected, normal, operands
 from tests.export.rigs import Arena, GpuRig, SimulatedRig, generate, needs_nvcc, run
 from tests.support import f32
 from tests.tuning.test_attention import shape_of
+from warpsmith.arch import Arch
 from warpsmith.export import jobs, plans
 from warpsmith.runtime.simulator import Simulator
 from warpsmith.tuning import report
@@ -129,7 +130,7 @@ def test_every_kind_on_a_gpu(shared_folder, name):
 
 
 def test_a_plan_has_the_kernels_that_python_launches():
-    job, _ = jobs.jobs(jobs.Request(), [shape_of(DECODE)], [90], are_sized=True)
+    job, _ = jobs.jobs(jobs.Request(), [shape_of(DECODE)], [Arch(90)], are_sized=True)
     workload, interface = job.workload(), job.interface()
     operator = workload.chosen()
     launched = plans.kernels_of(operator, operator.programs(workload.problem, workload.device), interface)

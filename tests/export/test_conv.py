@@ -13,6 +13,7 @@ from tests.convolutions import Case, stored
 from tests.export.rigs import Arena, GpuRig, SimulatedRig, generate, needs_nvcc, run
 from tests.support import assert_exact, bf16, f32, integers
 from warpsmith import dtypes
+from warpsmith.arch import Arch
 from warpsmith.export import jobs, plans
 from warpsmith.operators import tuned
 from warpsmith.runtime.simulator import Simulator
@@ -201,7 +202,7 @@ def test_a_prologue_and_an_epilogue_with_a_reduction(rig, n, w, layout):
     ],
 )
 def test_a_plan_has_the_kernels_that_python_launches(row):
-    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [90], are_sized=True)
+    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [Arch(90)], are_sized=True)
     workload, interface = job.workload(), job.interface()
     operator = workload.operators(every=False)[0]
     launched = plans.kernels_of(operator, operator.programs(workload.problem, workload.device), interface)

@@ -11,6 +11,7 @@ import pytest
 from tests.export.rigs import Arena, GpuRig, SimulatedRig, generate, needs_nvcc, run
 from tests.tuning.rows import shape_of
 from tests.tuning.test_fusions import ROWS as EVERY_KIND
+from warpsmith.arch import Arch
 from warpsmith.export import jobs, plans
 from warpsmith.runtime.simulator import Simulator
 from warpsmith.tuning import report
@@ -106,7 +107,7 @@ def test_every_kind_on_a_gpu(shared_folder, name):
     ],
 )
 def test_a_plan_has_the_kernels_that_python_launches(row, cc):
-    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [cc], are_sized=True)
+    job, _ = jobs.jobs(jobs.Request(), [shape_of(row)], [Arch(cc)], are_sized=True)
     workload, interface = job.workload(), job.interface()
     operator = workload.chosen()
     launched = plans.kernels_of(operator, operator.programs(workload.problem, workload.device), interface)

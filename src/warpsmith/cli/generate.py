@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from ..export import folder, selection, targets, torch_binding
+from ..export import folder, selection, switch, targets, torch_binding
 from ..export.jobs import Job, Request, jobs
 from ..export.library import Library
+from ..operators.verified import COMMAND, NOT_RUN
 from ..runtime import nvrtc
 from ..tuning.epilogue_text import EpilogueText
 from ..tuning.shapes import OPERATIONS, Shape
@@ -89,7 +90,7 @@ def generate(
     columns |= {"gather": ["yes"] * gather}
     columns |= {name: [text] for name, text in options.given_cells(context, options.SPECIAL).items()}
     asked = {name: _words(given) for name, given in columns.items() if _words(given)}
-    work = jobs(request, _shapes(asked, sized, request), (target.arch.cc for target in chosen), are_sized=bool(sized))
+    work = jobs(request, _shapes(asked, sized, request), [target.arch for target in chosen], are_sized=bool(sized))
     work = _runnable(work, is_default=not (asked or sized))
     for target in chosen if compiled and not dry_run else ():
         nvrtc.require(target.arch)
@@ -160,7 +161,7 @@ def _runnable(work: list[Job], is_default: bool) -> list[Job]:
             if is_default and job.shape.is_family:  # older cards have no quantised kernels
                 continue
             options.fail(f"{job.shape.function_name()}: {options.as_options(error)}")
-        names.update(map(name_of, workload.operators(job.request.every)))
+        names.update(map(name_of, job.operators(workload, job.request.every)))
         kept.append(job)
     options.require_match(sorted(names), work[0].request.match)
     return kept
@@ -173,7 +174,10 @@ def _report(library: Library, changes: folder.Changes, where: Path, dry_run: boo
         for verb, names in (("write", changes.written), ("remove", changes.removed)):
             typer.echo("".join(f"would {verb} {name}\n" for name in names), nl=False)
     for function in library.functions:
-        typer.echo(f"{function.symbol}: {len(function.operators)} operator(s)")
+        unproved = f", {len(function.unproved)} of them {NOT_RUN}" * bool(function.unproved)
+        typer.echo(f"{function.symbol}: {len(function.operators)} operator(s){unproved}")
+    if any(function.unproved for function in library.functions):
+        typer.echo(f"A card gets those only after {COMMAND}, which prints what to set {switch.VARIABLE} to")
     kernels = f"{len(library.kernels)} kernel(s) for {', '.join(map(str, library.targets))} in {where}"
     counts = f"{len(changes.written)} written, {len(changes.unchanged)} unchanged, {len(changes.removed)} removed"
     typer.echo(f"{kernels}. Files{' if this were no dry run' * dry_run}: {counts}")

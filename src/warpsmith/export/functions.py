@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 
 from ..emit.code import Names
+from ..operators.verified import NOT_RUN
 from .expressions import block, braced, call, comment, string
 from .jobs import Job, Winner
 from .launchers import NOTICE
 from .plans import ExportedPlan, short_name
+from .switch import VARIABLE
 from .targets import Target, in_order
 
 _GIVEN = "const Arguments& p", "[[maybe_unused]] const Card& card"
@@ -28,11 +31,18 @@ class Function:
     def operators(self) -> list[str]:
         return sorted({plan.operator for plans in self.plans.values() for plan in plans})
 
+    @property
+    def unproved(self) -> list[str]:
+        """Those of its operators that have not run on hardware."""
+        return sorted({plan.operator for plans in self.plans.values() for plan in plans if plan.is_unproved})
+
     def declarations(self) -> str:
         fields = (
             f"{kind} {', '.join(names)};" + f"  // {note}" * bool(note) for kind, names, note in self.interface.fields()
         )
         described = self.shape.formula() + (f", and then:\n{self.epilogue.text.strip()}" if self.epilogue else "")
+        if self.unproved:
+            described += f"\n{len(self.unproved)} of its operators have {NOT_RUN}, and need {VARIABLE}."
         struct = block("typedef struct", fields, f" {self.symbol}_arguments;")
         return "\n".join([comment(described), struct, "", *(f"{head};" for head in self._heads())])
 
@@ -104,11 +114,14 @@ class Function:
         yield f"TRY(call.find_card({self.shape.most_sms or ''}));"
 
     def _choice(self, named: dict[ExportedPlan, str], tests: dict[tuple[str, ...], str]) -> Iterator[str]:
-        """Targets with the same plans share a branch, and the branch of the newest cards comes first."""
-        branches: dict[tuple[str, ...], list[Target]] = defaultdict(list)
-        for target in in_order(self.plans):
+        """Targets with the same plans share a branch, and the branch of the newest cards comes first.
+
+        Before them all come the plans that have not run on hardware, in branches that only a verified card enters.
+        """
+        branches: dict[tuple[bool, tuple[str, ...]], list[Target]] = defaultdict(list)
+        for is_unproved, target in product((False, True), in_order(self.plans)):
             groups: dict[tuple[bool, str], list[str]] = defaultdict(list)
-            for plan, winners in self.plans[target].items():
+            for plan, winners in (x for x in self.plans[target].items() if x[0].is_unproved == is_unproved):
                 name = named[plan]
                 seconds = "".join(f"{_is_winner(x)} ? 0 :\n    " for x in winners) + f"seconds::{name}(p, card)"
                 offer = call("best.consider", [name, seconds], ";")
@@ -117,11 +130,13 @@ class Function:
                 block(f"if ({'!best && ' * is_last_resort}{test}(p, card))", offers)
                 for (is_last_resort, test), offers in sorted(groups.items(), key=lambda group: group[0][0])
             )
-            branches[tuple(lines)].append(target)
+            if groups:
+                branches[is_unproved, tuple(lines)].append(target)
 
         yield "\nconst Card& card = call.card;\nChoice<Arguments> best;"
-        for branch, targets in reversed(branches.items()):
-            yield block(f"if (best.is_open({' || '.join(target.test for target in targets)}))", branch)
+        for (is_unproved, branch), targets in reversed(branches.items()):
+            opens = f"best.is_open({' || '.join(target.test for target in targets)})"
+            yield block(f"if ({opens}{' && best.may_try_unproved(card)' * is_unproved})", branch)
         yield "return best.run(p, call);"
 
 

@@ -2,12 +2,12 @@
 
 import multiprocessing
 import signal
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any, Literal, NamedTuple
 
 from ..arch import Arch
-from ..operators import cost, tuned
+from ..operators import cost, selection, tuned, verified
 from ..runtime.simulator import Simulator
 from ..tuning.compiling import cores
 from ..tuning.epilogue_text import EpilogueText
@@ -30,11 +30,18 @@ class Request(NamedTuple):
 class Job(NamedTuple):
     request: Request
     shape: Shape
-    cc: int
+    arch: Arch
+    """With a suffix, it is for that target's kernels that have not run on hardware. Without, it is for the rest."""
     pick: Literal["menu", "best", "last resort"]
 
     def workload(self) -> Workload:
-        return self.shape.workload(Simulator(cost.H100.sms, arch=Arch(self.cc)), self.request.epilogue)
+        return self.shape.workload(Simulator(cost.H100.sms, arch=self.arch), self.request.epilogue)
+
+    def operators(self, workload: Workload, every: bool) -> Sequence[Any]:
+        """Best first."""
+        if self.arch.suffix:
+            return list(filter(verified.is_unproved, workload.operators(every)))
+        return selection.proved(workload.problem, workload.device, every)
 
     def interface(self) -> Interface:
         name = self.shape.function_name() + "_epilogue" * bool(self.request.epilogue)
@@ -56,16 +63,16 @@ class Done(NamedTuple):
     """Those of the plans, and in a bundle any others that Python would launch for this very shape."""
 
 
-def jobs(request: Request, shapes: Sequence[Shape], ccs: Iterable[int], are_sized: bool) -> list[Job]:
+def jobs(request: Request, shapes: Sequence[Shape], archs: Sequence[Arch], are_sized: bool) -> list[Job]:
     """Unless they `are_sized`, the shapes stand for every size. Each function also gets a plan for any strides."""
     functions = dict.fromkeys(shape.function() for shape in shapes)
     found: list[Job] = []
-    for cc in dict.fromkeys(ccs):
+    for arch in dict.fromkeys([*(Arch(x.cc) for x in archs), *(x.specific for x in archs)]):
         found += (
-            Job(request, x.in_blocks(), cc, "best") if are_sized else Job(request, x.example(), cc, "menu")
+            Job(request, x.in_blocks(), arch, "best") if are_sized else Job(request, x.example(), arch, "menu")
             for x in shapes
         )
-        found += (Job(request, function.example(ragged=True), cc, "last resort") for function in functions)
+        found += (Job(request, x.example(ragged=True), arch, "last resort") for x in functions if not arch.suffix)
     return found
 
 
@@ -86,13 +93,13 @@ def run(jobs: Sequence[Job]) -> Iterator[Done]:
 def _do(job: Job) -> Done:
     workload, interface, request, done = job.workload(), job.interface(), job.request, Done([], [])
     is_last_resort = job.pick == "last resort"
-    offered = list(matching(workload.operators(request.every), request.match).values())
+    offered = list(matching(job.operators(workload, request.every), request.match).values())
     count = 1 if is_last_resort or (job.pick == "best" and not request.every) else None
     winners: dict[Any, list[Winner]] = {operator: [] for operator in offered[:count]}
     if job.pick == "best":
         partners = (x for operator in offered[:count] for x in operator.partners(workload.problem))
         winners |= {operator: [] for operator in matching(partners, request.match).values()}
-        tunable = matching(workload.operators(every=True), request.match)
+        tunable = matching(job.operators(workload, every=True), request.match)
         sizes = tuple(x for x in workload.signature().sizes.items() if x[0] not in interface.bounds)
         for card in sorted(tuned.saved()):
             if (name := tuned.winner_on(card, workload.problem)) in tunable:

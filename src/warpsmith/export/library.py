@@ -10,11 +10,11 @@ from ..arch import Arch
 from ..runtime import cache, manifest, nvrtc
 from ..tuning.compiling import Progress, cores
 from ..tuning.shapes import Shape
-from . import runner, torch_binding
+from . import runner, switch, torch_binding
 from .functions import Function
 from .jobs import Job, run
 from .launchers import ExportedKernel
-from .targets import Target, in_order
+from .targets import Target, in_order, merged
 from .templates import template
 
 
@@ -25,7 +25,7 @@ class Library:
         functions: dict[Shape, Function] = {}
         progress(0, len(jobs))
         for count, (job, done) in enumerate(zip(jobs, run(jobs), strict=True), 1):
-            for target in (target for target in targets if target.arch.cc == job.cc and done.plans):
+            for target in _served(job, targets) if done.plans else ():
                 if job.shape.function() not in functions:
                     functions[job.shape.function()] = Function(job)
                 for plan, winners in done.plans:
@@ -44,7 +44,7 @@ class Library:
             "CMakeLists.txt": template("CMakeLists.txt", prefix, sources=self._cmake_sources()),
             f"include/{prefix}_kernels.h": template("kernels.h", prefix, declarations=declarations),
             "src/runtime.h": template("runtime.h", prefix),
-            "src/runtime.cpp": template("runtime.cpp", prefix),
+            "src/runtime.cpp": template("runtime.cpp", prefix, switch=switch.constants()),
         }
         for function in self.functions:
             files |= function.files()
@@ -88,6 +88,7 @@ class Library:
                     "operation": function.shape.exported_as,
                     "fields": {name: kind for kind, names, _ in function.interface.fields() for name in names},
                     "operators": function.operators,
+                    **({"not_run_on_hardware": function.unproved} if function.unproved else {}),
                 }
                 for function in self.functions
             ],
@@ -117,6 +118,12 @@ class Library:
             for flags, paths in sorted(by_flags.items())
         )
         return "\n".join([f"target_sources({self.prefix}_kernels PRIVATE{hosts})", *groups])
+
+
+def _served(job: Job, targets: Sequence[Target]) -> list[Target]:
+    if not job.arch.suffix:
+        return [target for target in targets if target.arch.cc == job.arch.cc]
+    return merged(target.native for target in targets if target.native.arch == job.arch)
 
 
 def _compile(kernel: ExportedKernel, arch: Arch, kind: str) -> tuple[bytes, dict[str, int]]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from .. import ir
 from ..dtypes import f64, i64
 from ..emit.code import Names
-from ..operators import cost
+from ..operators import cost, verified
 from ..operators.geometry import DIRECTIONS
 from ..operators.plans import Launches
 from ..operators.symbols import Cautious, Symbol, node, require_equal, where
@@ -21,6 +21,7 @@ class ExportedPlan(NamedTuple):
     """Its code refers to the arguments as `p`, and to `card` or `call`."""
 
     operator: str
+    is_unproved: bool
     is_last_resort: bool
     conditions: tuple[str, ...]
     seconds: tuple[str, ...]
@@ -65,7 +66,15 @@ def plan(operator: Any, example: Workload, interface: Interface, is_last_resort:
     kernels = kernels_of(operator, [step.program for step in launches.steps], interface)
     tests = tuple(dict.fromkeys(inline(condition).text for condition in conditions))
     steps = _launches(name_of(operator), launches, kernels, interface)
-    return ExportedPlan(name_of(operator), is_last_resort, tests, _returning(node(seconds)), steps, kernels)
+    return ExportedPlan(
+        name_of(operator),
+        verified.is_unproved(operator),
+        is_last_resort,
+        tests,
+        _returning(node(seconds)),
+        steps,
+        kernels,
+    )
 
 
 def kernels_of(operator: Any, programs: list[Program], interface: Interface) -> tuple[ExportedKernel, ...]:

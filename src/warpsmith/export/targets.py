@@ -18,6 +18,11 @@ class Target(NamedTuple):
         return self.arch.name.removeprefix("sm_") + "-real" * (not self.virtual) + "-virtual" * (not self.real)
 
     @property
+    def native(self) -> "Target":
+        """What the card's own kernels are built for, as 103 means 103a."""
+        return self._replace(arch=self.arch.specific)
+
+    @property
     def flags(self) -> list[str]:
         """For nvcc."""
         codes = [self.arch.name] * self.real + [self.arch.virtual_name] * self.virtual
@@ -41,7 +46,7 @@ _ARCHS = {
 
 def parse(text: str) -> list[Target]:
     """From a list such as "80;90-real;100f". Hopper's kernels need the "a" target, so 90 means 90a."""
-    found: dict[Arch, Target] = {}
+    found = []
     for word in filter(None, re.split(r"[;,\s]+", text)) if text.strip(";, ") else [text]:
         name, _, kind = word.lower().removeprefix("sm").removeprefix("_").partition("-")
         if name not in _ARCHS or kind not in ("", "real", "virtual"):
@@ -49,8 +54,16 @@ def parse(text: str) -> list[Target]:
                 f"{word!r} is not an architecture that there are kernels for. Give some of {', '.join(_ARCHS)}, "
                 'separated by ";", and each with -real or -virtual if you wish'
             )
-        arch, earlier = _ARCHS[name], found.get(_ARCHS[name], Target(_ARCHS[name], False, False))
-        found[arch] = Target(arch, earlier.real or kind != "virtual", earlier.virtual or kind != "real")
+        found.append(Target(_ARCHS[name], kind != "virtual", kind != "real"))
+    return merged(found)
+
+
+def merged(targets: Iterable[Target]) -> list[Target]:
+    """One for each architecture, in order."""
+    found: dict[Arch, Target] = {}
+    for arch, real, virtual in targets:
+        earlier = found.get(arch, Target(arch, False, False))
+        found[arch] = Target(arch, earlier.real or real, earlier.virtual or virtual)
     return in_order(found.values())
 
 

@@ -17,6 +17,8 @@
 //   Speed      Layouts that were generated are fast if addresses, strides and `n` are whole multiples of 16 bytes,
 //              and where scales change along `k`, if that is a multiple of 128.
 //   Workspace  Device memory, aligned to 16 bytes, with any contents. Calls on two streams must not share it.
+//   Blackwell  Its own kernels have not run on hardware, so a card gets the portable ones unless the environment's
+//              WARPSMITH_VERIFIED_CARDS names it. `warpsmith doctor --verify` checks them, and prints what to set.
 //
 // For some arguments, `_workspace_size` gives the bytes that the function will need, and `_operator` the name of the
 // plan that it will choose. There a null pointer stands for one that is aligned. They give 0 and null where the function

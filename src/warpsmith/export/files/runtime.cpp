@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <string>
 
@@ -61,6 +62,13 @@ bool overlap(const Array& a, const Array& b) {
   const i64 gap = (distance % pitch + pitch) % pitch;
   const auto run = [](const Array& array) { return reach(array, array.itemsize + 1); };
   return gap < run(a) || pitch - gap < run(b);
+}
+
+// `warpsmith doctor --verify` prints a card's entry once it has passed.
+bool is_verified(const std::string& card) {
+@switch@
+  const char* listed = std::getenv(variable);
+  return listed && (';' + std::string(listed) + ';').find(';' + card + release + ';') != std::string::npos;
 }
 
 // By way of the runtime, so that nothing links to the driver.
@@ -140,7 +148,7 @@ Status Call::find_card(int most_sms) {
     const double bandwidth = double(clock) * facts.memoryBusWidth / 4e6;  // a card without its own memory may not say
     names[index] = std::string(facts.name) + ", " + std::to_string(facts.multiProcessorCount) + " SMs";
     cards[index] = {index, 10 * facts.major + facts.minor, facts.multiProcessorCount, bandwidth ? bandwidth : 100,
-                    names[index].c_str()};
+                    names[index].c_str(), is_verified(names[index])};
   }
   card = cards[index];
   max_sms = most_sms;

@@ -40,6 +40,7 @@ struct Card {
   i64 sms;           // that a call may use
   double bandwidth;  // in bytes to the nanosecond
   const char* name;  // as in a tuning file
+  bool is_verified;  // so it may run the kernels that have not run on hardware
   bool is(const char* other) const { return std::strcmp(name, other) == 0; }
 };
 
@@ -92,12 +93,22 @@ class Choice {
     return suits_card && !plan_;
   }
 
+  bool may_try_unproved(const Card& card) {
+    withheld_ |= !card.is_verified;
+    return card.is_verified;
+  }
+
   void consider(Plan* plan, double seconds) {
     if (!plan_ || seconds < seconds_) plan_ = plan, seconds_ = seconds;
   }
 
   Status run(const Arguments& arguments, Call& call) const {
     if (!knows_card_) return fail(WS_UNSUPPORTED_DEVICE, "no kernel runs on sm_%d; generate with it in -a", call.card.cc);
+    if (!plan_ && withheld_) {
+      return fail(WS_UNSUPPORTED_DEVICE,
+                  "no portable plan takes this call, and the others have not run on hardware; run `warpsmith doctor "
+                  "--verify` on this card, or generate without --match");
+    }
     if (!plan_) {
       return fail(WS_UNSUPPORTED_ARGUMENTS,
                   "no plan takes these sizes and strides; generate without --match, or split a size that is near 2^31");
@@ -108,7 +119,7 @@ class Choice {
  private:
   Plan* plan_ = nullptr;
   double seconds_ = 0;
-  bool knows_card_ = false;
+  bool knows_card_ = false, withheld_ = false;
 };
 
 template <class Arguments>
