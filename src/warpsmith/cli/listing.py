@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import dtypes
-from ..operators import offers, tuned
+from ..operators import offers, tuned, verified
 from ..operators.discovery import get_operators
 from ..operators.encodings import FormatConstraints
 from ..runtime.frameworks import Device
@@ -26,22 +26,23 @@ def list_operators(
     shapes: options.Shapes = None,
     match: options.Match = None,
     every: options.Every = False,
+    architecture: options.Architecture = None,
     winners: Annotated[bool, typer.Option("--tuned", help="List the winners that tuning has saved.")] = False,
     printed: options.Printed = options.Format.table,
 ) -> None:
     """List the operators: all of them, or those for some shapes, best first by the cost model. It needs no GPU."""
     given = options.cells(context)
     if winners:
-        if shapes or given or every:
+        if shapes or given or every or architecture is not None:
             options.fail("--tuned: lists the whole tuning file, and goes only with --match and --format")
         rows = _winners()
     elif shapes or options.has_sizes(given):
-        found, device = options.read_shapes(shapes, context), options.any_device()
+        found, device = options.read_shapes(shapes, context), options.any_device(architecture)
         rows = [row for shape in found for row in _ranked(shape, device, every, printed)]
     elif unusable := [*(name for name in given if name not in _OPERANDS), *["all"] * every]:
         options.fail(f"--{unusable[0].replace('_', '-')}: needs a shape, as in `warpsmith list 4096x4096x4096`")
     else:
-        rows = _catalogue(values(given))
+        rows = _catalogue(values(given), None if architecture is None else options.any_device(architecture).arch.name)
 
     rows = [row for row in rows if matches(row["operator"], match)]
     if not rows and given and not (shapes or options.has_sizes(given)):
@@ -56,16 +57,18 @@ def list_operators(
         typer.echo(aligned(lines, left=range(len(rows[0]))), nl=False)
 
 
-def _catalogue(wanted: dict[str, Any]) -> list[Row]:
+def _catalogue(wanted: dict[str, Any], target: str | None) -> list[Row]:
     """`dtype` alone asks only about A."""
     rows, halves = [], (dtypes.bf16, dtypes.f16)
     names = {column: {offers.name(kinds.kind(text, half)) for half in halves} for column, text in wanted.items()}
-    for operator in get_operators():
+    for operator in get_operators(target_sm=target):
         metadata = operator.metadata
         types = {column: _kind(metadata.operands, name) for column, name in _OPERANDS.items()}
         if all(types[column] in allowed for column, allowed in names.items()):
             targets = " ".join(f"sm_{target}" for target in metadata.supported_targets)
-            rows.append({"operator": metadata.operator_name, **types, "targets": targets})
+            rows.append(
+                {"operator": metadata.operator_name, **types, "targets": targets, "note": verified.note(operator)}
+            )
     return rows
 
 
@@ -82,6 +85,7 @@ def _ranked(shape: Shape, device: Device, every: bool, printed: options.Format) 
             "operator": name,
             "estimated_us": round(operator.seconds(workload.problem, device) * 1e6, 1),
             "chosen": name == name_of(chosen),
+            "note": verified.note(operator),
         }
         for name, operator in operators.items()
     ]

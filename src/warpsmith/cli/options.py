@@ -12,6 +12,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from ..errors import DriverError
+from ..export import targets
 from ..operators import cost, tuned
 from ..runtime.cuda import CudaDevice, gpu
 from ..runtime.frameworks import Device
@@ -134,6 +135,10 @@ Shapes = Annotated[
 Match = Annotated[
     str | None, typer.Option(metavar="PATTERN", help="Only operators with this in their name; * is anything.")
 ]
+Architecture = Annotated[
+    str | None,
+    typer.Option("--architecture", "-a", metavar="SM", help="Such as 100 or 120f. By default the GPU's, or else 90a."),
+]
 Every = Annotated[bool, typer.Option("--all", help="Add the operators that only tuning picks.")]
 Printed = Annotated[Format, typer.Option("--format", help="How to print the results.")]
 Output = Annotated[
@@ -220,8 +225,16 @@ def first_gpu() -> CudaDevice:
     return gpu(0)
 
 
-def any_device() -> Device:
-    """The simulator gets the operators that an H100 would."""
+def any_device(architecture: str | None = None) -> Device:
+    """The simulator gets the operators that an H100 would, or a verified card of that `architecture`."""
+    if architecture is not None:
+        try:
+            first, *others = targets.parse(architecture)
+        except ValueError as error:
+            fail(f"--architecture: {error}")
+        if others:
+            fail(f"--architecture: takes one, not {architecture!r}")
+        return Simulator(cost.H100.sms, arch=first.arch)
     try:
         return first_gpu()
     except (DriverError, ValueError):

@@ -5,9 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ..export import targets
-from ..operators import cost
-from ..runtime.simulator import Simulator
+from ..operators import verified
 from ..tuning.workload import matching, name_of
 from . import options
 
@@ -24,20 +22,10 @@ def show(
     part: Annotated[Part, typer.Argument(metavar="PART", help="resources, source or ptx.")],
     shapes: options.Shapes = None,
     match: options.Match = None,
-    architecture: Annotated[
-        str | None, typer.Option("--architecture", "-a", metavar="SM", help="By default the GPU's, or else 90a.")
-    ] = None,
+    architecture: options.Architecture = None,
 ) -> None:
     """Print the CUDA source, the PTX or the resource use of the kernels that a shape gets. It needs no GPU."""
-    device = options.any_device()
-    if architecture is not None:
-        try:
-            first, *others = targets.parse(architecture)
-        except ValueError as error:
-            options.fail(f"--architecture: {error}")
-        if others:
-            options.fail(f"--architecture: takes one, not {architecture!r}")
-        device = Simulator(cost.H100.sms, arch=first.arch)
+    device = options.any_device(architecture)
     for shape in options.read_shapes(shapes, context):
         try:
             workload = shape.workload(device)
@@ -46,7 +34,7 @@ def show(
         operators = workload.chosen(), *workload.operators(every=True)
         options.require_match(dict.fromkeys(map(name_of, operators)), match)
         name, operator = next(iter(matching(operators, match).items()))
-        typer.echo(f"// {name}")
+        typer.echo(f"// {name}" + f", {verified.NOT_RUN}" * verified.is_unproved(operator))
         for program in operator.programs(workload.problem, device):
             kernel = program.kernel
             typer.echo(

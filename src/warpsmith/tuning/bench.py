@@ -38,7 +38,8 @@ class _Place(NamedTuple):
 class Bench:
     """`close` frees the memory. Outputs are checked in the first copy."""
 
-    def __init__(self, workload: Workload, device: CudaDevice) -> None:
+    def __init__(self, workload: Workload, device: CudaDevice, copies: int | None = None, margin: int = 0) -> None:
+        """`margin` is the bytes after each array, in which a stray access shows."""
         self.workload, self.device, self.pool = workload, device, ScratchPool(device)
         arguments = {x.slot: x for x in (*workload.read, *workload.written)}
         self.places: dict[int, _Place] = {}
@@ -46,7 +47,7 @@ class Bench:
         for slot, (_, _, array) in arguments.items():
             reaches = [x.array.entry().reach() for x in (*workload.read, *workload.written) if x.slot == slot]
             origin = _aligned(-min(low for low, _ in reaches)) + array.address % _ALIGNMENT
-            size = _aligned(origin + max(high for _, high in reaches))
+            size = _aligned(origin + max(high for _, high in reaches) + margin)
             entries = array.shape[array.strides.index(LISTED)] if array.is_listed else 0
             self.places[slot], sizes[slot] = _Place(self.pitch, origin, size, entries), size * max(entries, 1)
             self.pitch += sizes[slot]
@@ -56,7 +57,7 @@ class Bench:
         }
         for table, entries_drawn in workload.tables():
             self.on_host(self.initial)(table)[...] = entries_drawn
-        self.copies = copies_to_rotate(device, self.pitch)
+        self.copies = copies or copies_to_rotate(device, self.pitch)
         self.memory = DeviceArray((self.copies, self.pitch), u8, device)
         for copy in range(self.copies):
             for slot, contents in self.initial.items():

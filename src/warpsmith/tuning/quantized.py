@@ -17,11 +17,14 @@ _SPREAD = 3
 """Scales are this many neighbouring powers of two."""
 
 
-def draw(encoding: Encoding, argument: Argument, count: int, k: int, size: float) -> NDArray[Any]:
-    """`count` elements for the memory of an operand, or of a part of it. Its values come to about `size`."""
+def draw(encoding: Encoding, argument: Argument, count: int, k: int, size: float, small: bool = False) -> NDArray[Any]:
+    """`count` elements for the memory of an operand, or of a part of it. Its values come to about `size`.
+
+    If they are to be `small`, its elements are whole numbers up to 2.
+    """
     form, random, stored = encoding.format, np.random.default_rng(argument.slot), argument.array.dtype
     role = argument.label.rpartition(".")[2]
-    levels = _levels(form)
+    levels = np.intersect1d(_levels(form), range(-2, 3)) if small else _levels(form)
     # A scale of e4m3, and an element times one of f16, must stay normal.
     least = 2.0 ** max(np.floor(np.log2(size / np.abs(levels).mean())) - 1, -6 if form.scale is e4m3 else -12)
     values: NDArray[Any]
