@@ -10,7 +10,7 @@ struct Map {
   int16_t lower[3], upper[3], steps[3];  // in im2col mode
 };
 
-static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75, 4}};
+static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75, 4}, {120, 4}, {120, 4}, {120, 4}};
 
 extern "C" {
 

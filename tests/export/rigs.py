@@ -74,7 +74,7 @@ class SimulatedRig:
     is_gpu = False
 
     def __init__(self, folder, options):
-        self.kernels, self.launched, exported = {}, [], plans.exported
+        self.kernels, self.launched, self.symbols, exported = {}, [], [], plans.exported
 
         def recording(program, *names):
             self.kernels[exported(program, *names).symbol] = program.kernel
@@ -127,6 +127,7 @@ class SimulatedRig:
             kernel, bound = self.kernels[symbol.decode()], {}
             assert (threads, shared_bytes) == (kernel.threads, kernel.shared_bytes)
             self.launched.append((_read("3I", grid), bool(attributes)))
+            self.symbols.append(symbol.decode())
             with ExitStack() as stack:
                 for value, pointer in zip(kernel.parameters, parameters[: len(kernel.parameters)], strict=True):
                     if isinstance(value, ir.TensorMap):
