@@ -1,18 +1,18 @@
-"""Generated libraries hold Blackwell's own kernels beside the portable ones, and run them only where they are told to."""
+"""Generated libraries hold Blackwell's own kernels beside the portable ones, and run them only where they may."""
 
 import json
-import re
 
+import numpy as np
 import pytest
 
-from benchmarks.generated import built
-from tests.export.rigs import SimulatedRig, generate, needs_nvcc
-from tests.export.test_quantized import run_class
-from tests.support import f32
+from benchmarks.generated import cmake
+from tests.export.rigs import Arena, SimulatedRig, generate, needs_nvcc, run
+from tests.runner_operands import runner_operands
+from tests.support import assert_exact, bf16, f32, integers, product
 from warpsmith.export.switch import VARIABLE, entry
 
-RUNNER = "--operation", "runner", "--dtype", "e2m1", "--out-dtype", "f32", "--shapes", "16x256x640"
-GEFORCE = 4, 5, 6
+ARCHITECTURES = "-a", "100f-real;103-real;120-real"
+B200, OTHER_B200, B300, GEFORCE, OTHER_GEFORCE = range(4, 9)
 """See `CARDS` in fake_cuda.cpp. A library reads the switch once for each."""
 
 
@@ -20,31 +20,66 @@ def manifest(folder):
     return json.loads((folder / "warpsmith.json").read_text())
 
 
+def targets(folder, word):
+    return {x for kernel in manifest(folder)["kernels"] if word in kernel["symbol"] for x in kernel["architectures"]}
+
+
 def test_both_kinds_are_written_and_the_listings_tell_them_apart(tmp_path):
-    printed = generate(tmp_path, "-a", "120-real", *RUNNER).stdout
+    printed = generate(tmp_path, "-a", "100f;103;110", "--dtype", "i8", "--shapes", "16x64x64").stdout
     (function,) = manifest(tmp_path)["functions"]
-    assert set() < set(function["not_run_on_hardware"]) < set(function["operators"])
+    assert function["not_run_on_hardware"] == [x for x in function["operators"] if "tcgen05" in x]
     assert "1 of them not run on hardware" in printed and VARIABLE in printed
     assert "1 of its operators have not run on hardware" in (tmp_path / "include" / "ws_kernels.h").read_text()
-    targets = {
-        "sm120" in x["symbol"]: x["architectures"] for x in manifest(tmp_path)["kernels"] if "tile" in x["symbol"]
-    }
-    assert targets == {True: ["120a-real"], False: ["120-real"]}
+    assert targets(tmp_path, "sm80") == {"100f", "103", "110"} == targets(tmp_path, "tile") ^ {"110a"}
 
 
 @needs_nvcc
 @pytest.mark.slow
 def test_only_a_card_that_is_named_runs_its_own(tmp_path, monkeypatch):
-    rig = SimulatedRig(tmp_path / "made", ["-a", "120", *RUNNER])
+    options = "--operation", "runner", "--dtype", "e2m1", "--out-dtype", "f32", "--shapes", "16x256x640"
+    rig = SimulatedRig(tmp_path / "made", [*ARCHITECTURES, *options])
+    (given, expected), arena = runner_operands("e2m1", 9, 24, 256), Arena()
+    arrays = {name: arena.place(x) for name, x in (given | {"alpha": np.ones((), f32)}).items()}
+    arrays["b"] = arrays["b"].T
 
-    def is_native(device, listed):
+    def kernel(device, listed):
         monkeypatch.setenv(VARIABLE, listed)
-        rig.symbols.clear()
+        out = arena.place(np.full((9, 24), 77, f32))
         with rig.on_device(device):
-            assert run_class(rig, "e2m1", f32, (9, 24, 256)) is None
-        return any("sm120" in symbol for symbol in rig.symbols)
+            status, operator = run(rig, "runner_e2m1_to_f32", arena, arrays | {"out": out}, m=9, n=24, k=256)
+        assert status == 0
+        assert_exact(out, expected)
+        return operator.split(".")[1]
 
     named = entry(rig.card())
-    assert not is_native(GEFORCE[0], "")
-    assert not is_native(GEFORCE[1], f"1;{rig.card()};{named}0;Other {named};{named[:-1]}")
-    assert is_native(GEFORCE[2], f"Other;{named}")
+    assert kernel(B200, "") == "mma_gemm"
+    assert kernel(GEFORCE, f"1;{rig.card()};{named}0;Other {named};{named[:-1]}") == "mma_gemm"
+    assert kernel(OTHER_B200, named) == kernel(B300, f"{named};Other") == "tcgen05_gemm"
+    assert kernel(OTHER_GEFORCE, f"Other;{named}") == "mma_scaled_gemm"
+
+
+@needs_nvcc
+@pytest.mark.slow
+def test_nvcc_builds_them_for_their_own_targets(tmp_path):
+    generate(tmp_path, *ARCHITECTURES, "--dtype", "mxfp8_swizzled", "--shapes", "512x512x512", "--match", "[5d]_gemm")
+    assert targets(tmp_path, "tile") == {"100f-real", "103a-real", "120a-real"}
+    assert "warning" not in cmake(tmp_path, tmp_path / "build").lower()
+
+
+@needs_nvcc
+@pytest.mark.slow
+def test_a_launch_names_both_cluster_shapes(tmp_path, monkeypatch):
+    rig = SimulatedRig(
+        folder := tmp_path / "made", ["-a", "100", "--operation", "gemm", "--dtype", "bf16", "--match", "fallback"]
+    )
+    assert [(x["cluster"], x["fallback_cluster"]) for x in manifest(folder)["kernels"]] == [(4, 2)]
+    a, b, arena = integers(264, 64), integers(520, 64).T, Arena()
+    arrays = {"a": arena.place(a), "b": arena.place(b), "out": arena.place(np.full((264, 520), 77, bf16))}
+    with rig.on_device(B200):
+        assert run(rig, "gemm_bf16", arena, arrays, m=264, n=520, k=64, batch=1)[0] == 3
+    assert "not run on hardware" in rig.library.last_error() and not rig.launched
+
+    monkeypatch.setenv(VARIABLE, entry(rig.card()))
+    with rig.on_device(OTHER_B200):
+        assert run(rig, "gemm_bf16", arena, arrays, m=264, n=520, k=64, batch=1)[0] == 0
+    assert_exact(arrays["out"], product(a, b))

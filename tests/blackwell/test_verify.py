@@ -85,7 +85,7 @@ def test_blocks_get_several_tiles(sms):
 
 
 @slow
-@pytest.mark.parametrize("cc", [120])
+@pytest.mark.parametrize("cc", [100, 120])
 def test_every_listed_operator_is_covered(cc):
     trials = list(cases.trials(Simulator(148, arch=Arch(cc))))
     covered = {x for trial in trials for y in trial.operators for x in subjects.of(y, trial.workload.problem)}

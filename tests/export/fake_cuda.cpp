@@ -10,7 +10,7 @@ struct Map {
   int16_t lower[3], upper[3], steps[3];  // in im2col mode
 };
 
-static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75, 4}, {120, 4}, {120, 4}, {120, 4}};
+static const struct { int cc, sms; } CARDS[] = {{90, 4}, {90, 132}, {86, 4}, {75, 4}, {100, 4}, {100, 4}, {103, 4}, {120, 4}, {120, 4}};
 
 extern "C" {
 
@@ -77,13 +77,20 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* count, const void
 }
 
 cudaError_t cudaOccupancyMaxActiveClusters(int* count, const void*, const cudaLaunchConfig_t* launch) {
-  return *count = CARDS[fake_device].sms / launch->gridDim.x, cudaSuccess;
+  const unsigned size = launch->numAttrs ? launch->attrs->val.clusterDim.x : launch->gridDim.x;
+  return *count = CARDS[fake_device].sms / size, cudaSuccess;
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* launch, const void* kernel, void** parameters) {
   const char* name = ((const char* (*)())kernel)();
+  int attributes = 0;  // a byte each: whether it overlaps, its clusters' size, and the preferred size
+  for (const cudaLaunchAttribute* x = launch->attrs; x < launch->attrs + launch->numAttrs; ++x) {
+    const auto [across, down, deep] = x->val.clusterDim;
+    if (x->id == cudaLaunchAttributeProgrammaticStreamSerialization) attributes |= 1;
+    else attributes |= across * down * deep << (x->id == cudaLaunchAttributeClusterDimension ? 8 : 16);
+  }
   return cudaError_t(
-      fake_launch(name, &launch->gridDim, launch->blockDim.x, launch->dynamicSmemBytes, launch->numAttrs, parameters));
+      fake_launch(name, &launch->gridDim, launch->blockDim.x, launch->dynamicSmemBytes, attributes, parameters));
 }
 
 }

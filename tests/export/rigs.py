@@ -74,7 +74,7 @@ class SimulatedRig:
     is_gpu = False
 
     def __init__(self, folder, options):
-        self.kernels, self.launched, self.symbols, exported = {}, [], [], plans.exported
+        self.kernels, self.launched, exported = {}, [], plans.exported
 
         def recording(program, *names):
             self.kernels[exported(program, *names).symbol] = program.kernel
@@ -126,8 +126,8 @@ class SimulatedRig:
         try:
             kernel, bound = self.kernels[symbol.decode()], {}
             assert (threads, shared_bytes) == (kernel.threads, kernel.shared_bytes)
-            self.launched.append((_read("3I", grid), bool(attributes)))
-            self.symbols.append(symbol.decode())
+            assert attributes >> 8 == (kernel.cluster << 8 | kernel.fallback_cluster if kernel.fallback_cluster else 0)
+            self.launched.append((_read("3I", grid), bool(attributes & 1)))
             with ExitStack() as stack:
                 for value, pointer in zip(kernel.parameters, parameters[: len(kernel.parameters)], strict=True):
                     if isinstance(value, ir.TensorMap):
@@ -135,6 +135,7 @@ class SimulatedRig:
                     else:
                         stack.enter_context(patch.object(value, "definition", None))
                         (bound[value],) = _read(_SLOT_FORMATS[value.dtype][0], pointer)
+                bound.setdefault(kernel.resident_blocks, 4)
                 simulate(replace(kernel, grid=tuple(ir.Constant(i32, n) for n in _read("3I", grid))), bound, False)
         except Exception as error:  # it cannot pass through C
             self.fault = error

@@ -28,6 +28,7 @@ class ExportedKernel(NamedTuple):
     launcher: str
     threads: int
     cluster: int
+    fallback_cluster: int | None
     shared_bytes: int
 
 
@@ -39,9 +40,8 @@ def exported(program: Program, title: str, prefix: str) -> ExportedKernel:
     kernel = replace(program.kernel, name=f"{prefix}_{name}")
     renamed = f"// {NOTICE} It needs no headers.\n" + emit(kernel).partition("\n")[2]
     launcher = _launcher(kernel, name, prefix)
-    return ExportedKernel(
-        name, symbol(kernel), key, renamed, launcher, kernel.threads, kernel.cluster, kernel.shared_bytes
-    )
+    sizes = kernel.threads, kernel.cluster, kernel.fallback_cluster, kernel.shared_bytes
+    return ExportedKernel(name, symbol(kernel), key, renamed, launcher, *sizes)
 
 
 def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
@@ -76,8 +76,9 @@ def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
         return f"{kind} {given[value]}"
 
     facts = kernel.threads, kernel.cluster, kernel.shared_bytes, str(kernel.overlaps_launch).lower()
+    fallback = [kernel.fallback_cluster] if kernel.fallback_cluster else []
     body = [
-        call("static Kernel kernel", [f"(const void*){symbol(kernel)}", *facts], ";"),
+        call("static Kernel kernel", [f"(const void*){symbol(kernel)}", *facts, *fallback], ";"),
         "TRY(kernel.prepare(call));",
         call("TRY(fit", [given[tensor] for tensor in tensors], ");"),
         *spell.lines,

@@ -99,6 +99,7 @@ class Library:
                     "key": kernel.key,
                     "architectures": list(map(str, in_order(targets))),
                     **{name: getattr(kernel, name) for name in ("threads", "cluster", "shared_bytes")},
+                    **({"fallback_cluster": kernel.fallback_cluster} if kernel.fallback_cluster else {}),
                     **self._records[kernel],
                 }
                 for kernel, targets in self.kernels.items()

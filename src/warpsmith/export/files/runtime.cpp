@@ -71,6 +71,13 @@ bool is_verified(const std::string& card) {
   return listed && (';' + std::string(listed) + ';').find(';' + card + release + ';') != std::string::npos;
 }
 
+cudaLaunchAttribute cluster_dimension(int blocks) {
+  cudaLaunchAttribute attribute = {};
+  attribute.id = cudaLaunchAttributeClusterDimension;
+  attribute.val.clusterDim = {unsigned(blocks), 1, 1};
+  return attribute;
+}
+
 // By way of the runtime, so that nothing links to the driver.
 void* driver_function(const char* name) {
   void* found = nullptr;
@@ -203,22 +210,34 @@ Status Kernel::prepare(const Call& call) {
   TRY(checked(cudaFuncSetAttribute(function_, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes_),
               "loading a kernel"));
   int count = 0;
-  const cudaLaunchConfig_t one_cluster = configuration(dim3(cluster_));
+  cudaLaunchConfig_t one_cluster = configuration(dim3(cluster_));
+  cudaLaunchAttribute fallback = cluster_dimension(fallback_cluster_);
+  if (fallback_cluster_) one_cluster.attrs = &fallback, one_cluster.numAttrs = 1;
   TRY(checked(cluster_ > 1 ? cudaOccupancyMaxActiveClusters(&count, function_, &one_cluster)
                            : cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, function_, threads_, shared_bytes_),
               "finding a kernel's occupancy"));
-  resident_[call.card.index] = count * (cluster_ > 1 ? cluster_ : int(call.card.sms));
+  resident_[call.card.index] = count * (fallback_cluster_ ? fallback_cluster_ : cluster_ > 1 ? cluster_ : int(call.card.sms));
   return count ? SUCCESS : fail(WS_UNSUPPORTED_DEVICE, "a kernel does not fit on this device");
 }
 
 Status Kernel::queue(const Call& call, dim3 grid, void** parameters) const {
-  cudaLaunchAttribute overlapping = {};
-  overlapping.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlapping.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[3] = {};
   cudaLaunchConfig_t launch = configuration(grid);
   launch.stream = call.stream;
-  launch.attrs = &overlapping;
-  launch.numAttrs = overlaps_launch_ && !call.max_sms;  // its blocks would wait on the very SMs that are to be free
+  launch.attrs = attributes;
+  if (overlaps_launch_ && !call.max_sms) {  // its blocks would wait on the very SMs that are to be free
+    cudaLaunchAttribute& overlapping = attributes[launch.numAttrs++];
+    overlapping.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlapping.val.programmaticStreamSerializationAllowed = 1;
+  }
+#if CUDART_VERSION >= 12080  // no older toolkit compiles such a kernel
+  if (fallback_cluster_) {
+    attributes[launch.numAttrs++] = cluster_dimension(fallback_cluster_);
+    cudaLaunchAttribute& preferred = attributes[launch.numAttrs++];
+    preferred.id = cudaLaunchAttributePreferredClusterDimension;
+    preferred.val.preferredClusterDim = {unsigned(cluster_), 1, 1};
+  }
+#endif
   return checked(cudaLaunchKernelExC(&launch, function_, parameters), "launching a kernel");
 }
 

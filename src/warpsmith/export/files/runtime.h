@@ -165,9 +165,11 @@ Status encode(TensorMap& map, const void* data, CUtensorMapDataType type, int it
 
 class Kernel {
  public:
-  constexpr Kernel(const void* function, int threads, int cluster, int shared_bytes, bool overlaps_launch)
-      : function_(function), threads_(threads), cluster_(cluster), shared_bytes_(shared_bytes),
-        overlaps_launch_(overlaps_launch) {}
+  // With a `fallback_cluster`, `cluster` is only preferred, and the launch names both.
+  constexpr Kernel(const void* function, int threads, int cluster, int shared_bytes, bool overlaps_launch,
+                   int fallback_cluster = 0)
+      : function_(function), threads_(threads), cluster_(cluster), fallback_cluster_(fallback_cluster),
+        shared_bytes_(shared_bytes), overlaps_launch_(overlaps_launch) {}
 
   // It does its work once for each device.
   Status prepare(const Call& call);
@@ -188,7 +190,7 @@ class Kernel {
   Status queue(const Call& call, dim3 grid, void** parameters) const;
 
   const void* function_;
-  int threads_, cluster_, shared_bytes_;
+  int threads_, cluster_, fallback_cluster_, shared_bytes_;
   bool overlaps_launch_;
   std::atomic<int> resident_[MAX_DEVICES] = {};
 };

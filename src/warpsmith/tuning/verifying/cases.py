@@ -54,6 +54,7 @@ class Variant(NamedTuple):
 
     kind: type[Matmul]
     cells: dict[str, Any]
+    layout: str = "rcr"
     epilogue: EpilogueText | None = None
     overhang: int = 0
     """Added to M and N, so that rows are not aligned."""
@@ -68,21 +69,22 @@ class Variant(NamedTuple):
 
     def _shape(self, types: Types, size: Size) -> Matmul:
         m, n, k = size
-        return self.kind(m=m + self.overhang, n=n + self.overhang, k=k, **types, **self.cells)
+        return self.kind(m=m + self.overhang, n=n + self.overhang, k=k, layout=self.layout, **types, **self.cells)
 
 
 _GROUPS = {"groups": 5}
+_LAYOUTS = list(map("".join, product("rc", "cr", "rc")))
 VARIANTS = (
-    *(Variant(Matmul, {"layout": layout, "bias": True}) for layout in ("rcr", "rrr", "ccr", "crr", "rcc")),
+    *(Variant(Matmul, {"bias": True}, layout) for layout in _LAYOUTS),
     Variant(Matmul, {"batch": 2, "out_dtype": "f32"}),
     Variant(Matmul, {"activation": "relu"}, overhang=3),
-    Variant(Matmul, {}, _FUSED),
+    Variant(Matmul, {}, epilogue=_FUSED),
     *(Variant(Matmul, {"out_dtype": name}) for name in ("e4m3", "nvfp4", "mxfp8", "fp8_1x128")),
     Variant(GatedMatmul, {"activation": "relu"}),
-    *(Variant(GroupedMatmul, {"layout": layout, "bias": True, **_GROUPS}) for layout in ("rcr", "rrr", "ccr", "crr")),
+    *(Variant(GroupedMatmul, {"bias": True, **_GROUPS}, layout) for layout in _LAYOUTS[::2]),
     Variant(GroupedMatmul, {"gather": True, **_GROUPS}),
     Variant(GatedGroupedMatmul, {"activation": "relu", **_GROUPS}),
-    *(Variant(_OtherGroups, {"along": x, "layout": y, **_GROUPS}) for x, y in (("n", "rcr"), ("k", "crr"))),
+    *(Variant(_OtherGroups, {"along": axis, **_GROUPS}, layout) for axis in "nk" for layout in _LAYOUTS[::2]),
 )
 """Each activation is exact. The first variant is tried with all types, and the others with one of each class."""
 
@@ -131,7 +133,7 @@ def trials(device: Device) -> Iterator[Trial]:
             if not (posed := _posed(variant, types, device)):
                 continue
             offered = {x: trial.workload for trial in posed for x in trial.operators}
-            chosen = [x for x, workload in offered.items() if _adds(covered, _aims(x, workload, number))]
+            chosen = [x for x, workload in offered.items() if _adds(covered, _aims(x, workload, variant))]
             for trial in posed:
                 if operators := [x for x in trial.operators if x in chosen]:
                     yield trial._replace(operators=operators)
@@ -159,13 +161,14 @@ def _posed(variant: Variant, types: Types, device: Device) -> list[Trial]:
     return found
 
 
-def _aims(operator: BuiltinGemm, workload: Gemm, variant: int) -> set[Hashable]:
+def _aims(operator: BuiltinGemm, workload: Gemm, variant: Variant) -> set[Hashable]:
     """A kernel that has run on hardware needs each of these only once, and not in combination."""
     kernel, form, design = subjects.kernel(operator), operator.design.form, operator.design
     build = design.tile_shape[:2], design.scheduler, subjects.configuration(operator).partition(".")[2]
+    purpose = repr(variant._replace(layout=""))
     if operator.HAS_RUN_ON_HARDWARE:
-        return {(kernel, x) for x in (build, form.precision, form.a_dtype, variant)}
-    return {*subjects.of(operator, workload.problem), (kernel, variant, form.precision), (kernel, variant, build)}
+        return {(kernel, x) for x in (build, form.precision, form.a_dtype, (form.a, form.b), form.out, purpose)}
+    return {*subjects.of(operator, workload.problem), (kernel, purpose, form.precision), (kernel, purpose, build)}
 
 
 def _type_class(operator: BuiltinGemm) -> Hashable:
