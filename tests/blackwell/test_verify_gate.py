@@ -92,7 +92,8 @@ def test_a_record_is_for_one_kind_of_card_one_release_and_one_compiler(card, mon
 
 
 def test_the_format_stays(card):
-    assert list((document := json.loads((path := record(card)).read_text())).items())[:4] == [
+    document = json.loads((path := record(card)).read_text())
+    assert list(document.items())[:4] == [
         ("format", "warpsmith verification"),
         ("version", 1),
         ("card", "Fake, 132 SMs"),

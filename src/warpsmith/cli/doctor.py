@@ -41,9 +41,9 @@ def doctor(
     passed = [_report("NVRTC", _compiler), has_driver := _report("driver", _driver)]
     usable = {index: _report(f"GPU {index}", partial(_gpu, index)) for index in range(has_driver and driver.count())}
     passed += usable.values()
-    passed += [_report("cache", _cache), _report("tuning", _tuning), _report("bundles", _bundles)]
+    passed += [_report("cache", _cache), _report("tuning", _tuning), can_load := _report("bundles", _bundles)]
     kinds: dict[str, list[CudaDevice]] = {}
-    for card in (gpu(index) for index, is_usable in usable.items() if is_usable):
+    for card in (gpu(index) for index, is_usable in usable.items() if is_usable and can_load):
         kinds.setdefault(card.kind, []).append(card)
     for cards in kinds.values():
         passed.append(_report("kernels", partial(_kernels, cards, verify, time_limit or _TIME_LIMIT)))

@@ -7,13 +7,13 @@ writers need no lock. Whatever is missing, damaged or unknown counts as not veri
 import hashlib
 import json
 import os
+import sys
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import __version__
 from ..runtime import bundles, nvrtc
 from ..runtime.cache import directory, publish
 from ..runtime.cuda import CudaDevice
@@ -77,7 +77,8 @@ def release() -> str:
     package, digest = Path(__file__).parent.parent, hashlib.sha256()
     for path in sorted(package.rglob("*.py")):
         digest.update(path.read_bytes())
-    return f"{__version__}+{digest.hexdigest()[:8]}"
+    version = sys.modules["warpsmith"].__version__  # importing it would make a cycle of the whole package
+    return f"{version}+{digest.hexdigest()[:8]}"
 
 
 def folder() -> Path:
