@@ -32,6 +32,7 @@ multiply("a: NVFP4 to bf16", ("nvfp4", "nvfp4"), d)
 # The result keeps this global scale, and gets new elements and block scales.
 narrow = ws.quantize(d, "nvfp4", swizzle=True, global_scale=torch.full((1,), 0.25, device=d.device))
 multiply("b: NVFP4 to NVFP4", ("nvfp4", "nvfp4"), narrow, tolerance=0.11)
+multiply("c: MXFP8 x MXFP4 to bf16", ("mxfp8", "mxfp4"), d)
 multiply("c: MXFP8 x MXFP6 to bf16", ("mxfp8", "mxfp6"), d)
 
 split, weights = m // 3, ws.quantize(random(2, n, k), "nvfp4", swizzle=True)

@@ -6,6 +6,7 @@ from ..arch import PORTABLE_SHARED_BYTES
 from ..kernels.block_scaled_config import BlockScaledConfig
 from ..parts import GroupedScheduler, ParallelSplitKScheduler
 from ..parts.block_scaled_mainloop import BlockScaledMainloop, scaled_form
+from ..parts.precision import BLOCK_SCALED
 from .forms import Form
 from .general_menu import Rates
 
@@ -25,7 +26,7 @@ def configs(form: Form) -> list[BlockScaledConfig]:
         room = (PORTABLE_SHARED_BYTES + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
         shape = (m, n, k), warps, min(room // stage, _MOST_STAGES), blocks
         return BlockScaledConfig(
-            form.precision, BlockScaledMainloop, *shape, out_block=form.out_block, bits=(a.bits, b.bits)
+            BLOCK_SCALED, BlockScaledMainloop, *shape, out_block=form.out_block, bits=(a.bits, b.bits)
         )
 
     # A warp must hold whole blocks of a quantised result. Small tiles wait for memory, and take whole cache lines.
