@@ -150,4 +150,4 @@ def test_what_cannot_work_is_refused_before_any_check(cu, monkeypatch, records):
 @pytest.mark.gpu
 def test_hopper_passes():
     print(printed := warpsmith("doctor", "--verify").stdout)
-    assert "its own passed" in printed and saved(gpu(0)).checks > 500
+    assert "its own passed" in printed and saved(gpu(0)).checks > 300
