@@ -17,7 +17,7 @@ from filelock import FileLock
 from benchmarks.generated import Library, built
 from tests.support import warpsmith
 from warpsmith import ir
-from warpsmith.dtypes import i32, tf32
+from warpsmith.dtypes import e2m1, i32, tf32
 from warpsmith.export import jobs, plans
 from warpsmith.operators import tuned
 from warpsmith.runtime.cuda import _SLOT_FORMATS, gpu
@@ -25,7 +25,7 @@ from warpsmith.sim import memory, simulate
 
 needs_nvcc = pytest.mark.skipif(not (shutil.which("nvcc") and shutil.which("cmake")), reason="needs nvcc and CMake")
 _ELEMENT_CODES = {1: 0, 2: 1, 4: 2, 8: 4}
-_TFLOAT32 = 11
+_SPECIAL_CODES = {tf32: 11, e2m1: 14}
 
 
 def generate(folder, *options, status=0):
@@ -148,9 +148,9 @@ def _read(form, pointer):
 
 
 def _fields(tensor_map, pointer):
-    words, element = _read("5Q13I9h", pointer), tensor_map.tensor.element
+    words, element = _read("5Q13I9h", pointer), tensor_map.element
     kind, rank, swizzle = words[5:8]
-    assert kind == (_TFLOAT32 if element is tf32 else _ELEMENT_CODES[element.itemsize])
+    assert kind == _SPECIAL_CODES.get(element, _ELEMENT_CODES[element.itemsize])
     strides = element.itemsize, *words[1:rank]
     walk = ir.Walk(*(words[first:][: rank - 2] for first in (18, 21, 24))) if words[24] else None
     box = words[13:][: 2 if walk else rank]

@@ -3,11 +3,14 @@
 import copy
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import warpsmith as ws
+from tests.blackwell.cards import PLAIN, kind, tcgen05
+from tests.exact_operands import operand, values
 from tests.support import assert_exact, bf16, f32, integers, product
 from warpsmith import ir
 from warpsmith.functions import warm
@@ -19,9 +22,19 @@ SYNCHRONISES = re.compile("wait|fence|arrive|sync_|commit")
 
 HARMLESS = {
     "scheduling_fence": "it orders no memory, and only steers ptxas",
-    ("fence_mbarrier_init", 1): "without a cluster, sync_block() already publishes the barriers to all who use them",
+    "fence_mbarrier_init": "without a cluster, sync_block() already publishes the barriers to all who use them",
 }
-"""The deletions that the PTX memory model allows, by atom, or by atom and cluster size."""
+"""The deletions that the PTX memory model allows, by atom."""
+SPARE_IN_TCGEN05 = {
+    ("sync_block", "Pipeline.__init__"): "the allocation's follows",
+    ("griddepcontrol_wait", "tcgen05_gemm"): "only groups and an epilogue's operands are read before a stage is full",
+    ("fence_after_thread_sync", "Accumulators.fill"): "the first stage's follows",
+    ("sync_warp", "Accumulators.take"): "the load is the whole warp's, and one lane's fence covers it here",
+    ("sync_warp", "Accumulators.held_by"): "simulated lanes never stay apart",
+    ("fence_proxy_async", "StealingScheduler._answer"): "a read before an asynchronous write needs none here",
+    ("mbarrier_wait", "Pipeline._wait_until_empty", "Pipeline.drain"): "here a thread's commits arrive in order",
+}
+"""What the simulator lets go, by atom and innermost functions. Hardware may still want it."""
 
 
 def without(block, doomed):
@@ -55,29 +68,48 @@ def test_every_deletion_is_diagnosed_or_known_to_be_harmless(monkeypatch, name):
     a, b = integers(3 * 128 * down, k, dtype=dtype), integers(k, 64 * across, dtype=dtype, seed=1)
     left = ws.Indexed(a, np.arange(len(a)), 0) if name == "gather" else a
     monkeypatch.setattr(menu, "CHOICES", (choice,))
+    with ws.simulator(sms=config.cluster.size):
+        harmless = {*HARMLESS} - ({"fence_mbarrier_init"} if config.cluster.size > 1 else set())
+        check_deletions(monkeypatch, lambda: ws.matmul(left, b, **options), product(a, b), harmless, "wgmma_gemm")
+
+
+@pytest.mark.parametrize("name", ["static", pytest.param("narrow pairs", marks=pytest.mark.slow)])
+def test_every_deletion_in_the_tcgen05_gemm(monkeypatch, name):
+    group = PLAIN[name].config.group
+    a, w = operand(kind("mxfp8+"), 4 * 128 * group, 256), operand(kind("mxfp8+"), 128, 256, seed=1)
+    harmless = {*HARMLESS, *SPARE_IN_TCGEN05} - ({"fence_mbarrier_init"} if group > 1 else set())
+    with tcgen05(name, sms=group, stages=2):
+        multiply = partial(ws.matmul, a, w.T)
+        check_deletions(monkeypatch, multiply, values(a) @ values(w).T, harmless, "tcgen05_gemm")
+
+
+def check_deletions(monkeypatch, multiply, expected, harmless, kernel_name):
     traced, kernels = plans._program, []
 
-    def multiply(change):
+    def changed(change):
         def program(*arguments):
             kernels.append(kernel := traced(*arguments).kernel)
             return Program(replace(kernel, body=change(kernel.body)))
 
         monkeypatch.setattr(plans, "_program", program)
         monkeypatch.setattr(warm, "CALLS", {})
-        with ws.simulator(sms=config.cluster.size):
-            return ws.matmul(left, b, **options)
+        return multiply()
 
-    assert_exact(multiply(lambda body: body), product(a, b))
+    assert_exact(changed(lambda body: body), expected)
     steps = [one for one in ir.walk(kernels[0].body) if isinstance(one, ir.Call) and SYNCHRONISES.search(one.atom.name)]
     assert len(steps) >= 18
 
+    unnoticed = []
     for step in steps:
-        name = step.atom.name
-        if name in HARMLESS or (name, config.cluster.size) in HARMLESS:
-            assert_exact(multiply(lambda body, step=step: without(body, step)), product(a, b))
+        name, deletion = step.atom.name, partial(without, doomed=step)
+        callers = [frame.function for frame in step.location[::-1]]
+        if harmless & {name, (name, callers[0]), (name, *callers[:2])}:
+            assert_exact(changed(deletion), expected)
             continue
-        with pytest.raises(ws.SimulationError) as caught:
-            multiply(lambda body, step=step: without(body, step))
-            pytest.fail(f"nothing noticed that {name} was gone:\n{step.location}")
-        assert 'wgmma_gemm.py", line' in str(caught.value)
-        print(f"without {name} ({step.location[-1].function}): {str(caught.value).splitlines()[0]}")
+        try:
+            changed(deletion)
+            unnoticed.append(f"nothing noticed that {name} was gone:\n{step.location}")
+        except ws.SimulationError as error:
+            assert f'{kernel_name}.py", line' in str(error)
+            print(f"without {name} ({step.location[-1].function}): {str(error).splitlines()[0]}")
+    assert not unnoticed, "\n".join(unnoticed)

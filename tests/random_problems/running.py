@@ -23,17 +23,21 @@ def operation_of(form):
     return (rota := _rota(form))[form % len(rota)]
 
 
-def check(device, form, problem, is_large):
+def check(device, form, problem, is_large, cc=90):
     operation, (rounds, place) = operation_of(form), divmod(form, len(rota := _rota(form)))
     draw = Draw(form, problem, is_large, turn=rounds * rota.count(operation) + rota[:place].count(operation))
     frames, sms = (Frames if rota is ROTA else ImageFrames)(draw, device), draw.of_form("sms").choice([4, 4, 5, 8])
-    chooser = "the model" if operation is menu_configuration else draw.pick("operator by", _CHOOSERS)
+    chooser = (
+        "the model" if operation is menu_configuration else draw.pick("operator by", _CHOOSERS if cc == 90 else ["lot"])
+    )
     try:
-        with forced(lambda *asked: _chosen(draw, chooser, *asked)), ws.simulator(sms=sms, time_limit=None):
+        with forced(lambda *asked: _chosen(draw, chooser, *asked)), ws.simulator(sms=sms, time_limit=None, cc=cc):
             operation(draw, frames)
         frames.check()
     except Exception as error:
-        command = f"python -m tests.random_problems {form} {problem}{' --gpu' * device.is_gpu}"
+        command = (
+            f"python -m tests.random_problems {form} {problem}{' --gpu' * device.is_gpu}{f' --cc {cc}' * (cc != 90)}"
+        )
         error.add_note(f"{operation.__name__}, which `{command}` repeats:\n{draw}")
         raise
 

@@ -57,7 +57,7 @@ def query_cancel(warp: Warp, answer: Array) -> Array:
     """The first block of the cluster that was cancelled, or -1."""
     if some(answer[1][warp.active] != _MARK):
         raise Fault("this is not the answer of a try_cancel; wait for its barrier before loading it")
-    first = answer[0].astype(np.int32)
+    first: Array = answer[0].astype(np.int32)
     if some(first[warp.active] < 0):
         warp.cluster.unit(Refusals).add(warp.block.rank)
     return first

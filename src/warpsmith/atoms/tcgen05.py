@@ -23,11 +23,16 @@ KINDS: dict[str, dict[DType, int]] = {
     "tf32": {tf32: 2},
     "f8f6f4": {e4m3: 0, e5m2: 1},
     "i8": {u8: 0, i8: 1},
-    "mxf8f6f4": {e4m3: 0, e5m2: 1},
+    "mxf8f6f4": {e4m3: 0, e5m2: 1, e2m1: 5},
     "mxf4nvf4": {e2m1: 1},
 }
 """The types that each has here, with their codes."""
 _ADVICE = "Its thread must tcgen05.commit() to a barrier, and this one must wait for that"
+
+
+def depth(kind: str) -> int:
+    """The K of one instruction."""
+    return 256 // max(dtype.width for dtype in KINDS[kind])
 
 
 class Instruction(NamedTuple):
@@ -82,17 +87,18 @@ def _read(warp: Warp, lane: int, hold: Hold, descriptor: int, rank: int, *shape:
     return warp.reading("shared", wgmma.chunk_addresses(descriptor, rank, 0, *shape), 16, [lane], hold)
 
 
-def _matrix(cells: Cells, dtype: DType, mn_major: bool) -> Array:
+def _matrix(cells: Cells, dtype: DType, mn_major: bool, kind: str) -> Array:
+    """Beside wider elements, a 16-byte chunk has only 16 of fp4, in its first half."""
     if dtype is not e2m1:
         return wgmma.as_matrix(cells, dtype, mn_major)
-    packed = cells.get(u8.numpy)
+    packed = cells.get(u8.numpy)[..., : depth(kind) // 4]
     return np.stack([packed & 15, packed >> 4], -1).view(e2m1.numpy).astype(np.float64).reshape(len(packed), -1)
 
 
-def _scales(cells: Array, instruction: Instruction, block: int) -> Array:
+def _scales(cells: Array, instruction: Instruction, block: int, kind: str) -> Array:
     """By (row, k). Row r has lane r % 32 of column r // 32, and each quarter of the lanes has a copy."""
     assert instruction.scale
-    count, first = 256 // instruction.a.width // block, instruction.first_scale
+    count, first = depth(kind) // block, instruction.first_scale
     if first % count:
         raise Fault(f"an MMA with {count} scales to a row cannot begin at byte {first} of their cell")
     stored = np.ascontiguousarray(cells[:32].T).reshape(-1, 1).view(np.uint8)[:, first : first + count]
@@ -136,9 +142,10 @@ def mma(kind: str, group: int, block: int = 0) -> Atom:
                 queue.open.append(partial(multiply, form, sums, left, halves, factors, keep))
 
     def multiply(form: Instruction, sums: Array, a: Cells, b: list[Cells], scales: list[Array], keep: bool) -> None:
-        x, y = _matrix(a, form.a, form.a_mn_major), np.vstack([_matrix(half, form.b, form.b_mn_major) for half in b])
+        x = _matrix(a, form.a, form.a_mn_major, kind)
+        y = np.vstack([_matrix(half, form.b, form.b_mn_major, kind) for half in b])
         if scales:
-            x, y = x * _scales(scales[0], form, block), y * _scales(scales[1], form, block)[: form.n]
+            x, y = x * _scales(scales[0], form, block, kind), y * _scales(scales[1], form, block, kind)[: form.n]
         d = sums.view(wgmma.accumulator_type(form.a).numpy)
         d[...] = ((x @ y.T).astype(np.int32) if form.a.is_integer else x @ y.T) + (d if keep else 0)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import DType, i32, tf32, u16, u32
+from ..dtypes import DType, e2m1, i32, tf32, u8, u16, u32
 from ..ir import Atom, Immediate, TensorMapFields
 from . import mbarrier
 from .groups import GroupsByOwner
@@ -36,7 +36,8 @@ class Box:
         self.fields = fields
         self.width = fields.element.itemsize
         self.bits = np.dtype(f"u{self.width}")
-        self.size = prod(fields.box) * self.width
+        self.size = self.span = prod(fields.box) * self.width
+        """The bytes that it moves, and those that it takes in shared memory."""
         if corner[0] * self.width % 16:
             raise Fault(f"a box must start a multiple of 16 bytes into its row, not at element {corner[0]}")
         addresses, inside = np.array(fields.address), np.array(True)
@@ -54,13 +55,16 @@ class Box:
         """Where its 16-byte chunks lie in shared memory."""
         if start % 128:
             raise Fault("TMA needs a shared address that is a multiple of 128 bytes")
-        return swizzled(start + np.arange(0, self.size, 16), self.fields.swizzle)
+        return swizzled(start + np.arange(0, self.span, 16), self.fields.swizzle)
 
     def land(self, source: Cells, destination: Cells, landed: Callable[[], None]) -> None:
         data = np.zeros(self.inside.size, self.bits)
         data[self.inside] = source.get(self.bits).ravel()
-        destination.set(_nearest_tf32(data) if self.fields.element is tf32 else data)
+        destination.set(self._converted(data))
         landed()
+
+    def _converted(self, data: Array) -> Array:
+        return _nearest_tf32(data) if self.fields.element is tf32 else data
 
 
 class Column(Box):
@@ -78,6 +82,20 @@ class Column(Box):
             carry, stop = divmod(carry + stops.index(start), len(stops))
             indices.append(lower + stop * step + shift)
         return [*indices, image + carry]
+
+
+class PaddedBox(Box):
+    """Of 4-bit elements: each 8 bytes of them begin a chunk, whose other 8 are undefined and are not counted."""
+
+    def __init__(self, fields: TensorMapFields, corner: Sequence[int]) -> None:
+        if (fields.address | np.bitwise_or.reduce(fields.byte_strides[1:])) % 32 or (fields.shape[0] | corner[0]) % 128:
+            raise Fault("a padding load needs rows of whole runs of 128 elements, aligned to 32 bytes")
+        shape, box, corner = ((x[0] // 2, *x[1:]) for x in (fields.shape, fields.box, corner))
+        super().__init__(fields._replace(element=u8, shape=shape, box=box), corner)
+        self.span = 2 * self.size
+
+    def _converted(self, data: Array) -> Array:
+        return np.pad(data.reshape(-1, 8), ((0, 0), (0, 8)), constant_values=0x77)
 
 
 def _nearest_tf32(bits: Array) -> Array:
@@ -135,7 +153,7 @@ def load(rank: int, multicast: bool, im2col: bool = False, paired: bool = False)
     def load(warp: Warp, destination: Any, fields: TensorMapFields, *operands: Any) -> None:
         for lane, start, barrier, *rest in each_lane(warp, destination, *operands):
             blocks = rest.pop() if multicast else 1 << warp.block.rank
-            box = (Column if im2col else Box)(fields, rest)
+            box = (Column if im2col else PaddedBox if fields.element is e2m1 else Box)(fields, rest)
             if (barrier >> CLUSTER_RANK_SHIFT ^ warp.block.rank) > paired:
                 raise Fault(f"a TMA load's barrier must be in its own {'pair' if paired else 'block'}")
             for shift in mbarrier.shifts_to(warp, blocks):

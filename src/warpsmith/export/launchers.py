@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from .. import ir
 from ..atoms.convert import CUDA_TYPES
-from ..dtypes import tf32
 from ..emit import emit, symbol
 from ..emit.code import Names, identifier
 from ..runtime import manifest
+from ..runtime.cuda import map_type
 from ..runtime.program import Program
 from .expressions import Expressions, block, braced, call
 
@@ -63,10 +63,9 @@ def _launcher(kernel: ir.Kernel, name: str, prefix: str) -> str:
         passed[value] = code if code.isidentifier() or value in leaves else f"{kind}({code})"
     encoding = []
     for one in maps:
-        passed[one], element = names.claim(str(one.name)), one.tensor.element
-        kind = "TFLOAT32" if element is tf32 else f"UINT{8 * element.itemsize}"
+        passed[one], element = names.claim(str(one.name)), one.element
         fields = [braced(map(spell, one.shape)), braced(map(spell, one.strides)), braced(one.box)]
-        arguments = passed[one], f"{given[one.tensor]}.data", f"CU_TENSOR_MAP_DATA_TYPE_{kind}", element.itemsize
+        arguments = passed[one], f"{given[one.tensor]}.data", map_type(element), element.itemsize
         walk = [braced(map(braced, (x.lower, map(spell, x.upper), x.steps))) for x in [one.walk] if x]
         encoding += [f"TensorMap {passed[one]};", call("TRY(encode", [*arguments, *fields, one.swizzle, *walk], ");")]
     grid = call("dim3", map(spell, kernel.grid))

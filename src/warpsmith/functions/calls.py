@@ -9,6 +9,7 @@ from ..operators.scaled import ScaledOperand
 from ..operators.sparse.operand import SparseOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
+from ..runtime.program import KEYED_BITS
 from . import warm
 from .described import first_array
 from .hypercomplex_requests import as_complex
@@ -38,7 +39,7 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
     further: list[Any] = []
     for x in given:
         if (framework := BY_TYPE[type(x)]) is not None:
-            key += framework.signature(x), (address := framework.address(x)) & 15
+            key += framework.signature(x), (address := framework.address(x)) & KEYED_BITS
             values.append(address)
         elif type(x) is list:
             values.append(addresses := lists.Addresses(x))

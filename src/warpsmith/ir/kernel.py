@@ -53,6 +53,7 @@ class TensorMapFields(NamedTuple):
 
     address: int
     element: DType
+    """With e2m1, extents count those, and each 16 of them are padded to 16 bytes as they land."""
     shape: tuple[int, ...]
     byte_strides: tuple[int, ...]
     box: tuple[int, ...]
@@ -72,9 +73,11 @@ class TensorMap(Value):
         box: tuple[int, ...],
         swizzle: int,
         walk: Walk | None = None,
+        element: DType | None = None,
     ) -> None:
         super().__init__(u64, name=f"{tensor.name}_map")
         self.tensor = tensor
+        self.element = element or tensor.element
         self.shape = shape
         self.strides = strides
         self.box = box
@@ -83,7 +86,7 @@ class TensorMap(Value):
         self.origin = tensor
 
     def fields(self, arguments: Mapping[Value, Any]) -> TensorMapFields:
-        element = self.tensor.element
+        element = self.element
         shape = tuple(evaluate(extent, arguments) for extent in self.shape)
         strides = tuple(evaluate(stride, arguments) * element.itemsize for stride in self.strides)
         walk = self.walk and self.walk._replace(upper=tuple(evaluate(x, arguments) for x in self.walk.upper))

@@ -9,15 +9,15 @@ from typing import Any
 
 from ..dtypes import DType
 from ..lang import Tensor, Value, elect_one, launch, role, wait_for_previous_kernel, warp_index, when
-from ..parts import Accumulator, Indexed, Quantized, SideBySide, Staging, TmaLoader, produce
+from ..parts import Accumulator, Indexed, Quantized, SideBySide, Staging, produce
 from ..parts.epilogue import Graph
 from ..parts.tcgen05.accumulators import WARPS, Accumulators
 from ..parts.tcgen05.groups import MmaGroups
-from ..parts.tcgen05.loaders import BlockScaled, HalfLoader, ScaleLoader
+from ..parts.tcgen05.loaders import BlockScaled, OperandLoader, ScaleLoader
 from ..parts.tcgen05.mainloops import ScaledTcgen05Mainloop, Tcgen05Mainloop
 from ..parts.tcgen05.pipeline import CommittingPipeline
 from ..parts.tcgen05.scheduler import StealingScheduler
-from .tcgen05_config import STAGE_ROW_BYTES, Tcgen05Config
+from .tcgen05_config import Tcgen05Config
 from .wgmma_gemm import NOTHING
 
 
@@ -44,10 +44,9 @@ def tcgen05_gemm(
     launch(blocks=scheduler.blocks, cluster=cluster.size, fallback_cluster=config.group if config.falls_back else None)
 
     groups, ragged = MmaGroups(cluster, config.group, config.falls_back), scheduler.ragged
-    left, *right = (x.data if isinstance(x, BlockScaled) else x for x in (a, *rights.values()))
-    depth, b_rows = STAGE_ROW_BYTES // left.dtype.itemsize, tile_n // groups.size
-    a_loader = TmaLoader(left, "m", tile_m, depth, groups.sharing_a(), ragged)
-    b_loader = SideBySide([HalfLoader(x, b_rows, depth, groups.sharing_b(), ragged, groups.half) for x in right])
+    a_loader = OperandLoader(a, "m", tile_m, tile_k, groups.sharing_a(), ragged)
+    own_half = tile_n // groups.size, tile_k, groups.sharing_b(), ragged, groups.half
+    b_loader = SideBySide([OperandLoader(x, "n", *own_half) for x in rights.values()])
     scales = []
     if isinstance(a, BlockScaled) and isinstance(b, BlockScaled):
         scales = [ScaleLoader(a, "m", tile_m, tile_k), ScaleLoader(b, "n", tile_n, tile_k)]
@@ -55,36 +54,34 @@ def tcgen05_gemm(
     width, staging = config.fragment_width(len(rights), graph), Staging(config.staging)
     epilogue = config.epilogue(graph, inputs, outputs, reduced, (m, n), width, working, staging, ragged)
     with when(warp_index() == 1), when(elect_one()):
-        for tensor_map in (x for part in (*loaders, epilogue) for x in part.maps):
+        for tensor_map in (*(x for loader in loaders for x in loader.maps), *epilogue.maps):
             tensor_map.prefetch()
     sums = config.precision.accumulator, config.tile[1], config.accumulators
     accumulators = Accumulators(*sums, config.scale_columns * config.stages, groups)
     ring = CommittingPipeline(config.stages, loaders, groups)
+    accumulators.allocate()
 
-    with accumulators.allocated() as scale_columns:
-        with role("producer", warps=4, registers=config.producer_registers):
-            produce(ring, loaders, scheduler)  # in warps 0 and 1
-            with when(warp_index() == 2):
-                wait_for_previous_kernel()
-                operands = ring, a_loader, b_loader
-                mainloop = (
-                    ScaledTcgen05Mainloop(*operands, *scales, scale_columns) if scales else Tcgen05Mainloop(*operands)
-                )
-                for tile in scheduler.tiles():
-                    with when(groups.is_leader), when(elect_one()), accumulators.fill() as accumulator:
-                        mainloop.multiply(tile, accumulator)
-            if isinstance(scheduler, StealingScheduler):
-                with when(warp_index() == 3):
-                    wait_for_previous_kernel()  # or it would hoard tiles while the other SMs still run that one
-                    scheduler.serve()
-
-        with role("consumer", warps=WARPS, registers=config.consumer_registers) as warps:
+    with role("producer", warps=4, registers=config.producer_registers) as warps, accumulators.held_by(warps) as spare:
+        produce(ring, loaders, scheduler)  # in warps 0 and 1
+        with when(warp_index() == 2):
             wait_for_previous_kernel()
-            with staging.held_by(warps):
-                for tile in scheduler.tiles():
-                    region = accumulators.region(tile, tile_n)
-                    epilogue.prefetch(region)
-                    epilogue.preload(region, config.spare_registers)
-                    products = accumulators.take()
-                    with scheduler.combined(products, tile, warps):
-                        epilogue.store(Accumulator(products, region))
+            operands = ring, a_loader, b_loader
+            mainloop = ScaledTcgen05Mainloop(*operands, scales, spare) if scales else Tcgen05Mainloop(*operands)
+            for tile in scheduler.tiles():
+                with when(groups.is_leader), when(elect_one()), accumulators.fill() as accumulator:
+                    mainloop.multiply(tile, accumulator)
+        if isinstance(scheduler, StealingScheduler):
+            with when(warp_index() == 3):
+                wait_for_previous_kernel()  # or it would hoard tiles while the other SMs still run that one
+                scheduler.serve()
+
+    with role("consumer", warps=WARPS, registers=config.consumer_registers) as warps, accumulators.held_by(warps):
+        wait_for_previous_kernel()
+        with staging.held_by(warps):
+            for tile in scheduler.tiles():
+                region = accumulators.region(tile, tile_n)
+                epilogue.prefetch(region)
+                epilogue.preload(region, config.spare_registers)
+                products = accumulators.take()
+                with scheduler.combined(products, tile, warps):
+                    epilogue.store(Accumulator(products, region))

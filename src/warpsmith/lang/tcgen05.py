@@ -58,21 +58,21 @@ def mma(
     """For one thread, of a pair's even block: start `accumulator += a @ b.T`, or `=` where `keep` is false.
 
     Row r of `a` has lane r, and row c of `b` column c. A pair's even block holds the first half of b's rows. With
-    `scales`, tiles of u8 hold two e2m1 in each byte.
+    `scales`, tiles of u8 hold e2m1: two to a byte if both do, and else as a `PaddingMap` leaves them.
     """
     left, right = (SharedOperand(x, name, version=tcgen05.VERSION) for x, name in ((a, "a"), (b, "b")))
-    types = [e2m1 if scales and x.dtype is u8 else x.dtype for x in (a, b)]
-    n, k, kind = b.shape[0] * _checked(group), a.shape[1], _kind(*types, scales)
+    a_type, b_type = (e2m1 if scales and x.dtype is u8 else x.dtype for x in (a, b))
+    n, k, kind = b.shape[0] * _checked(group), a.shape[1], _kind(a_type, b_type, scales)
     if a.shape != (LANES, b.shape[1]) or b.shape[0] % 16 or n > 256:
         raise error(
             f"tcgen05 takes ({LANES}, K) by (a multiple of 16 up to {256 // group}, K), not {a.shape}, {b.shape}"
         )
-    form = tcgen05.Instruction(types[0], types[1], LANES * group, n, left.mn_major, right.mn_major)
+    form = tcgen05.Instruction(a_type, b_type, LANES * group, n, left.mn_major, right.mn_major)
     atom = tcgen05.mma(kind, group, scales.block if scales else 0)
     for i, step in enumerate(range(0, k, _K_BYTES // a.dtype.itemsize)):
         places: tuple[Value, ...] = ()
         if scales:
-            tile, first = divmod(i * (8 * _K_BYTES // form.a.width // scales.block), 4)
+            tile, first = divmod(i * tcgen05.depth(kind) // scales.block, 4)
             form = form._replace(scale=scales.dtype, first_scale=first)
             places = scales.a + 4 * tile, scales.b + 4 * tile * -(-n // LANES)
         call(atom, accumulator, left.at(0, step), right.at(0, step), form.encode(kind), True if i else keep, *places)
@@ -125,6 +125,6 @@ def _kind(a: DType, b: DType, scales: Scales | None) -> str:
         raise error(f"tcgen05 cannot multiply {a.name} by {b.name}")
     if a is b is e2m1 and scales[:2] in ((e8m0, 32), (e8m0, 16), (e4m3, 16)):
         return "mxf4nvf4"
-    if {a, b} <= {e4m3, e5m2} and scales[:2] == (e8m0, 32):
+    if {a, b} <= {e4m3, e5m2, e2m1} and scales[:2] == (e8m0, 32):
         return "mxf8f6f4"
     raise error(f"tcgen05 cannot multiply {a.name} by {b.name} with a {scales.dtype.name} for each {scales.block}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from .. import ir
 from ..atoms import tma
-from ..dtypes import i32, i64, u64
+from ..dtypes import DType, e2m1, i32, i64, u8, u64
 from ..layout import Layout, coalesce, idx2crd
 from ..layout.tuples import leaves
 from .barriers import Mbarrier
@@ -13,7 +13,7 @@ from .tensor import Tensor
 from .tracer import current, error
 from .values import Index, Value, call, minimum, operand
 
-__all__ = ["ALIGNMENT", "Im2colMap", "TensorMap", "WindowMap", "commit", "wait_until_read"]
+__all__ = ["ALIGNMENT", "Im2colMap", "PaddingMap", "TensorMap", "WindowMap", "commit", "wait_until_read"]
 
 ALIGNMENT = 16
 """In bytes, of a tensor's address and of its strides."""
@@ -30,6 +30,8 @@ class _Map:
     """The modes of a box, fastest first."""
     swizzle: int
     address: Value
+    element: DType | None = None
+    """What TMA is told that the tensor holds, if not its own type."""
 
     def prefetch(self) -> None:
         """Fetch the descriptor itself, ahead of its first use."""
@@ -42,7 +44,7 @@ class _Map:
         if row_bytes % 16 or self.swizzle not in (0, row_bytes) or self.swizzle not in (0, 32, 64, 128):
             raise error(f"a box's rows must be a multiple of 16 bytes and as wide as their swizzle, not {row_bytes}")
         shape, strides = tuple(operand(n, i32) for n, _ in axes), tuple(operand(step, i64) for _, step in axes)
-        current().provide(node := ir.TensorMap(argument, shape, strides, box, self.swizzle, walk))
+        current().provide(node := ir.TensorMap(argument, shape, strides, box, self.swizzle, walk, self.element))
         self.address = Value(node)
 
     def _box(self, tile: Tensor) -> Value:
@@ -140,6 +142,22 @@ class WindowMap(TensorMap):
         start = corner[self.mode]
         end = minimum(corner[2], start + self.box[self.mode])
         return [corner[1 - self.mode], _REACH + (start - end), end, _REACH]
+
+
+class PaddingMap(TensorMap):
+    """From sm_100 on: loads a u8 tensor of packed 4-bit elements so that each 16 of them take 16 bytes, the first 8 of
+    which they fill. Boxes and corners count elements, and a barrier gets only the packed bytes.
+
+    Rows must be whole boxes of 128 elements, and the address and the strides multiples of `ALIGNMENT`.
+    """
+
+    ALIGNMENT, ROW = 32, 128
+    element = e2m1
+
+    def _spread(self, axes: list[Axis]) -> list[Axis]:
+        if self.tensor.dtype is not u8 or self.box[self.axes[0]] != self.ROW or self.tensor.offsets is not None:
+            raise error(f"a padding map takes one u8 tensor, in boxes of {self.ROW} elements along its contiguous mode")
+        return [(2 * n, step) if axis == self.axes[0] else (n, step) for axis, (n, step) in enumerate(axes)]
 
 
 class Im2colMap(_Map):

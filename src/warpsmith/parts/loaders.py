@@ -131,6 +131,10 @@ class SideBySide(Loader):
     def elements(self) -> int:
         return sum(loader.elements for loader in self.loaders) * self.turns
 
+    @property
+    def landed_bytes(self) -> int:
+        return sum(loader.landed_bytes for loader in self.loaders) * self.turns
+
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
         for i, loader, own in self._parts(tile):
             loader.issue(own, step, self._slot(slot, i, loader))

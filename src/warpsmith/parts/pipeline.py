@@ -61,6 +61,11 @@ class Loader:
         """That it brings to each stage."""
         return int(cosize(self.layout))
 
+    @property
+    def landed_bytes(self) -> int:
+        """That its bulk copies count on a stage's barrier."""
+        return self.elements * self.dtype.itemsize - self.copied_bytes
+
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
         """For one thread: start the bulk copies of one step along K. All other bytes must land on `slot.full`."""
 
@@ -95,7 +100,7 @@ class Pipeline:
         self.buffers = {
             x: staged(x.dtype, x.layout, x.swizzle, stages, f"{x.name}_shared", x.elements) for x in loaders
         }
-        self.stage_bytes = sum(x.elements * x.dtype.itemsize - x.copied_bytes for x in loaders)
+        self.stage_bytes = sum(x.landed_bytes for x in loaders)
         self.is_copied = any(loader.copied_bytes for loader in loaders)
         self.full, self.empty = Mbarriers(stages), Mbarriers(stages)
         with when(thread_index() == 0):

@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import ir
 from ..atoms.alu import represent
-from ..dtypes import boolean, f32, f64, i32, i64, tf32, u32, u64
+from ..dtypes import DType, boolean, e2m1, f32, f64, i32, i64, tf32, u32, u64
 from ..emit import symbol
 from ..errors import DriverError
 from . import driver, nvrtc
@@ -112,9 +112,14 @@ def _cluster_shapes(kernel: ir.Kernel, fallback_size: int) -> list[Any]:
     return [fallback, preferred]
 
 
+def map_type(element: DType) -> str:
+    """As the driver names it."""
+    special = {tf32: "TFLOAT32", e2m1: "16U4_ALIGN16B"}
+    return f"CU_TENSOR_MAP_DATA_TYPE_{special.get(element, f'UINT{8 * element.itemsize}')}"
+
+
 def _encode(fields: ir.TensorMapFields) -> Any:
     cu = api()
-    element = "TFLOAT32" if fields.element is tf32 else f"UINT{8 * fields.element.itemsize}"
     if walk := fields.walk:
         encode, steps = cu.cuTensorMapEncodeIm2col, (1, *walk.steps, 1)
         box = [list(walk.lower), list(map(int, walk.upper)), *fields.box]
@@ -123,7 +128,7 @@ def _encode(fields: ir.TensorMapFields) -> Any:
         box = [[cu.cuuint32_t(extent) for extent in fields.box]]
     return checked(
         encode(
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_{element}"),
+            getattr(cu.CUtensorMapDataType, map_type(fields.element)),
             len(fields.shape),
             fields.address,
             [cu.cuuint64_t(extent) for extent in fields.shape],

@@ -7,12 +7,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from ..arch import SM90A, Arch
+from ..arch import Arch
 from ..dtypes import f32, i32, i64, is_number
 from ..lang import ScalarType, TensorType, trace
 from .debug import Debug, check_timeout
 from .frameworks import BY_TYPE, common, wait
 from .program import Array, Program
+from .simulator import settings
 
 
 class Jit:
@@ -39,7 +40,7 @@ class Jit:
         for name, array in arrays.items():
             framework.refuse_gradient(array, name)
         described = [_describe(name, given) for name, given in named.items()]
-        launch = device.prepare(self._program(described, constants, device.arch), described)
+        launch = device.prepare(self._program(described, constants, device.arch.specific), described)
         if stream is None:
             stream = framework.stream_getter(next(iter(arrays.values())))()
         launch(stream, [given.address if isinstance(given, Array) else given for given in described])
@@ -47,9 +48,10 @@ class Jit:
             wait(device, stream)
 
     def program(self, *arguments: Any, **constants: Any) -> Program:
-        """What a call with these arguments would run, with its `source`, `ptx` and `resources`. It needs no GPU."""
-        named = self._named(arguments, constants)
-        return self._program([_describe(name, given) for name, given in named.items()], constants, SM90A)
+        """What a call with these arguments would run, with its `source`, `ptx` and `resources`. It needs no GPU, and is
+        for the card that the simulator stands for."""
+        described = [_describe(name, given) for name, given in self._named(arguments, constants).items()]
+        return self._program(described, constants, settings.get().arch.specific)
 
     def _named(self, arguments: tuple[Any, ...], constants: dict[str, Any]) -> dict[str, Any]:
         return dict(zip(self.signature.bind(*arguments, **constants).arguments, arguments, strict=False))

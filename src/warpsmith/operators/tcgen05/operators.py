@@ -12,15 +12,18 @@ from ...dtypes import e2m1, e4m3, e8m0
 from ...formats import FP8, Format
 from ...kernels.tcgen05_config import Tcgen05Config
 from ...kernels.tcgen05_gemm import tcgen05_gemm
+from ...lang.tma import PaddingMap
 from ...parts import SplitKScheduler
 from ...parts import precision as p
 from ...parts.tcgen05.accumulators import WARPS
 from ...parts.tcgen05.scheduler import StealingScheduler
+from ...runtime.program import Array
 from ..arguments import GemmArguments
 from ..builtin import BuiltinGemm, GemmDesignMetadata, described
 from ..cost import Card
 from ..forms import Form
 from ..grouped import IndexPtrGroupedGemmArguments
+from ..matrices import tma_modes
 from ..menu import Choice
 from ..metadata import (
     CLCDynamicPersistentTileSchedulerMetadata,
@@ -32,7 +35,7 @@ from ..mma import BlackwellTcgen05Mma
 from ..plans import Launches, Targets
 from ..problem import GemmProblem
 from ..schedule import GemmLaunches
-from ..symbols import maximum
+from ..symbols import divisor, maximum
 from ..tables import LISTS
 from ..targets import TargetSm
 from ..tma_operands import arranged, by_tma, is_transposed
@@ -88,6 +91,9 @@ class Tcgen05Gemm(BuiltinGemm):
             return "its scales must be those of whole runs along K"
         if config.scale_block and any(x.label in problem.indices for x in operands):
             return "it cannot gather scales"
+        bits = [x.bits for x in self.design.form.formats if x and x.scale]
+        if len(set(bits)) > 1 and not _can_be_padded(operands[bits.index(4)].array):
+            return "beside fp8, fp4 must have rows of whole runs of 128 elements, aligned to 32 bytes"
         if problem.controls.max_sms and config.scheduler is StealingScheduler:
             return "its grid has a block for each tile, and `max_sms` is set"
         return super().objection(problem)
@@ -147,7 +153,15 @@ def _elements(form: Form) -> tuple[p.Precision, int, int] | None:
         return (precision, form.a_dtype.width, 0) if is_direct else None
     if not (a and b and _is_scaled(a) and _is_scaled(b)) or form.groups == "n":
         return None
-    return (p.BLOCK_SCALED, a.bits, a.block[1]) if (a.bits, a.scale, a.block) == (b.bits, b.scale, b.block) else None
+    return (p.BLOCK_SCALED, max(a.bits, b.bits), a.block[1]) if (a.scale, a.block) == (b.scale, b.block) else None
+
+
+def _can_be_padded(packed: Array) -> bool:
+    unit, row_bytes = PaddingMap.ALIGNMENT, PaddingMap.ROW // 2
+    is_aligned = (
+        1 in tma_modes(packed) and divisor(unit, packed.address, packed.strides[0], *packed.strides[2:]) == unit
+    )
+    return is_aligned and not packed.is_listed and divisor(row_bytes, packed.shape[1]) == row_bytes
 
 
 def _is_scaled(form: Format) -> bool:

@@ -45,21 +45,24 @@ class Accumulators:
                 self.emptied[i].init(WARPS * groups.size)
         self.turn = variable(0)
 
-    @contextmanager
-    def allocated(self) -> Iterator[Value]:
-        """Around the roles, and after a cluster's blocks have met. It gives the first of the further columns."""
-        address = shared(u32, 1, name="tensor_memory_address")
+    def allocate(self) -> None:
+        """Before the roles, and after a cluster's blocks have met."""
+        self.tensor_memory_address = shared(u32, 1)
         with when(warp_index() == 0):
-            tcgen05.allocate(self.allocated_columns, address, self.groups.size)
+            tcgen05.allocate(self.allocated_columns, self.tensor_memory_address, self.groups.size)
         sync_block()  # the address, before anyone reads it
-        self.tensor_memory = address[0]
+
+    @contextmanager
+    def held_by(self, warps: range) -> Iterator[Value]:
+        """Around all of each role, as ptxas spills whatever outlives one. It gives the first of the further columns."""
+        self.tensor_memory = self.tensor_memory_address[0]
         yield self.tensor_memory + self.columns * self.count
-        # A pair's every load, before its memory goes. And each block must outlive the signals that others send it.
-        sync_warp()
-        sync_cluster() if self.groups.cluster.size > 1 else sync_block()
-        with when(warp_index() == 0):
-            tcgen05.fence_after_sync()
-            tcgen05.free(self.tensor_memory, self.allocated_columns, self.groups.size)
+        sync_warp()  # the elected lane, back with the others
+        sync_cluster()  # a pair's every load, before its memory goes; and every signal, before its block does
+        if 0 in warps:
+            with when(warp_index() == 0):
+                tcgen05.fence_after_sync()
+                tcgen05.free(self.tensor_memory, self.allocated_columns, self.groups.size)
 
     @contextmanager
     def fill(self) -> Iterator[Value]:

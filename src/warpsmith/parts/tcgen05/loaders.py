@@ -13,6 +13,7 @@ from ..pipeline import Loader, Slot
 from ..region import Index
 from ..scheduler import Tile
 
+Side = Literal["m", "n"]
 TILE_WORDS = tcgen05.SCALE_TILE_BYTES // 8
 """A box has up to 256 elements, so TMA sees scales as u64."""
 
@@ -38,12 +39,23 @@ def tile_of_scales(row: Value, group: Index = 0) -> Value:
     return row // tcgen05.LANES + group
 
 
-class HalfLoader(TmaLoader):
-    """The `half`th run of `rows` of B's tile."""
+class OperandLoader(TmaLoader):
+    """The `half`th run of so many `rows` of a tile. 4-bit elements are padded if a step has only 128 of them, as it
+    has where the other operand is fp8."""
 
-    def __init__(self, tensor: Tensor, rows: int, k: int, share: Share, ragged: str, half: Index) -> None:
-        super().__init__(tensor, "n", rows, k, share, ragged)
-        self.half = half
+    def __init__(
+        self, matrix: Tensor | BlockScaled, side: Side, rows: int, k: int, share: Share, ragged: str, half: Index = 0
+    ) -> None:
+        data, per_byte = (matrix.data, matrix.format.per_byte) if isinstance(matrix, BlockScaled) else (matrix, 1)
+        self.half, self.pads = half, per_byte > 1 and k == tma.PaddingMap.ROW
+        super().__init__(data, side, rows, k if self.pads else k // per_byte, share, ragged)
+        if self.pads:
+            self.map = tma.PaddingMap(data, self.map.box, self.swizzle)
+            self.maps = [self.map]
+
+    @property
+    def landed_bytes(self) -> int:
+        return super().landed_bytes >> self.pads
 
     def boxes(self, tile: Tile, step: Index) -> Iterator[tuple[tuple[Index, Index], tuple[Index, ...]]]:
         return super().boxes(tile._replace(n=tile.n + self.half * self.rows), step)
@@ -52,7 +64,7 @@ class HalfLoader(TmaLoader):
 class ScaleLoader(Loader):
     """The scales of `rows` by `k` elements. They are few, so each block loads all that it needs, even in a pair."""
 
-    def __init__(self, matrix: BlockScaled, side: Literal["m", "n"], rows: int, k: int) -> None:
+    def __init__(self, matrix: BlockScaled, side: Side, rows: int, k: int) -> None:
         self.name, self.dtype, self.swizzle, self.side = f"{matrix.data.name}_scales", matrix.scales.dtype, 0, side
         self.format, self.down, self.along = matrix.format, rows // tcgen05.LANES, k // matrix.format.block[1] // 4
         self.words = self.along * TILE_WORDS
@@ -67,8 +79,9 @@ class ScaleLoader(Loader):
 
     def issue(self, tile: Tile, step: Value, slot: Slot) -> None:
         row, batch = tile.operand(self.side)
-        group, batch = (0, batch) if getattr(tile.ends, self.side) is None else (batch, 0)
-        self.map.load((tile_of_scales(row, group), step * self.words, batch), slot.tiles[self], slot.full)
+        is_grouped = getattr(tile.ends, self.side) is not None
+        first, plane = (tile_of_scales(row, batch), 0) if is_grouped else (tile_of_scales(row), batch)
+        self.map.load((first, step * self.words, plane), slot.tiles[self], slot.full)
 
     def tiles(self, slot: Slot) -> Iterator[Tensor]:
         """In the order that an MMA wants them."""

@@ -26,14 +26,12 @@ class Tcgen05Mainloop:
 class ScaledTcgen05Mainloop(Tcgen05Mainloop):
     """Each stage has columns of its own for its scales, from `first` on: the ISA does not keep a copy behind an MMA."""
 
-    def __init__(
-        self, ring: CommittingPipeline, a: Loader, b: Loader, a_scales: ScaleLoader, b_scales: ScaleLoader, first: Value
-    ) -> None:
+    def __init__(self, ring: CommittingPipeline, a: Loader, b: Loader, scales: list[ScaleLoader], first: Value) -> None:
         super().__init__(ring, a, b)
-        self.a_scales, self.b_scales, self.first = a_scales, b_scales, first
+        self.scales, self.first = scales, first
 
     def _scales(self, slot: Slot) -> tcgen05.Scales:
-        a, b = self.a_scales, self.b_scales
+        a, b = self.scales
         columns = self.first + slot.stage * (a.columns + b.columns)
         for i, tile in enumerate((*a.tiles(slot), *b.tiles(slot))):
             tcgen05.copy_scales(columns + 4 * i, tile, self.group)
