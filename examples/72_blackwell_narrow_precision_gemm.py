@@ -1,4 +1,7 @@
-"""Block-scaled products from Blackwell's bytes, swizzled scales included. Hopper widens them in its mainloop."""
+"""Block-scaled products with swizzled scales. tcgen05 applies those itself, and Hopper widens the operands.
+
+The simulator stands for an sm_100, whose kernels have not run on hardware. A card takes them once it is verified.
+"""
 
 import torch
 from _common import check, random, size
@@ -14,14 +17,17 @@ def operands(*formats):
     return a, w.T, ws.dequantize(a).double() @ ws.dequantize(w).double().T
 
 
-a, b, product = operands("nvfp4", "nvfp4")
-check("a: NVFP4 to bf16", ws.matmul(a, b, c=c, alpha=0.5, beta=2), 0.5 * product + 2 * c)
+with ws.simulator(cc=100):
+    a, b, product = operands("nvfp4", "nvfp4")
+    check("a: NVFP4 to bf16", ws.matmul(a, b, c=c, alpha=0.5, beta=2), 0.5 * product + 2 * c)
 
-mode, swizzle = ws.ScaleMode.Blockwise1x16, ws.ScaleSwizzleMode.Swizzle32x4x4
-pairs = torch.empty(m, n // 2, dtype=torch.float4_e2m1fn_x2, device=x.device)
-scales = torch.empty(ws.ScaledOperand.numel_scale((m, n), mode, swizzle), dtype=torch.float8_e8m0fnu, device=x.device)
-out = ws.matmul(a, b, out=ws.ScaledOperand(pairs, scales, mode, swizzle))
-check("b: NVFP4 to e2m1, with a new e8m0 scale for every 16", ws.dequantize(out), product, tolerance=0.13)
+    mode, swizzle = ws.ScaleMode.Blockwise1x16, ws.ScaleSwizzleMode.Swizzle32x4x4
+    pairs = torch.empty(m, n // 2, dtype=torch.float4_e2m1fn_x2, device=x.device)
+    scales = torch.empty(
+        ws.ScaledOperand.numel_scale((m, n), mode, swizzle), dtype=torch.float8_e8m0fnu, device=x.device
+    )
+    out = ws.matmul(a, b, out=ws.ScaledOperand(pairs, scales, mode, swizzle))
+    check("b: NVFP4 to e2m1, with a new e8m0 scale for every 16", ws.dequantize(out), product, tolerance=0.13)
 
-a, b, product = operands("mxfp8", "mxfp4")
-check("c: MXFP8 x MXFP4 to bf16", ws.matmul(a, b), product)
+    a, b, product = operands("mxfp8", "mxfp4")
+    check("c: MXFP8 x MXFP4 to bf16", ws.matmul(a, b), product)

@@ -1,4 +1,7 @@
-"""Groups in fp8 and in NVFP4, and an fp4 result with fresh scales. Hopper widens NVFP4 in its mainloop."""
+"""Groups in fp8 and in NVFP4, and an fp4 result with fresh scales.
+
+The simulator stands for an sm_100, whose kernels have not run on hardware. A card takes them once it is verified.
+"""
 
 import torch
 from _common import DEVICE, check, random, size
@@ -15,7 +18,8 @@ def multiply(name, out_dtype):
     return ws.grouped_matmul(a, w.mT, offsets, out_dtype=out_dtype), torch.cat([rows @ own.T for rows, own in groups])
 
 
-check("e4m3 to f16", *multiply("fp8", torch.float16))
-check("NVFP4 to f16", *multiply("nvfp4", torch.float16))
-narrow, expected = multiply("nvfp4", "nvfp4")
-check("NVFP4 to NVFP4", ws.dequantize(narrow), expected, tolerance=0.11)
+with ws.simulator(cc=100):
+    check("e4m3 to f16", *multiply("fp8", torch.float16))
+    check("NVFP4 to f16", *multiply("nvfp4", torch.float16))
+    narrow, expected = multiply("nvfp4", "nvfp4")
+    check("NVFP4 to NVFP4", ws.dequantize(narrow), expected, tolerance=0.11)

@@ -1,6 +1,7 @@
 """What the tests share: moving arrays to a device with their strides intact, and exact inputs."""
 
 import os
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 import warpsmith as ws
@@ -119,3 +121,12 @@ def warpsmith(*arguments, status=0):
     result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
+
+
+def sass(program, folder):
+    import nvidia
+
+    installed = (str(path) for root in nvidia.__path__ for path in Path(root).glob("*/bin/nvdisasm"))
+    nvdisasm = next(installed, None) or shutil.which("nvdisasm") or pytest.skip("needs nvdisasm")
+    (cubin := folder / "kernel.cubin").write_bytes(program.binary.cubin)
+    return subprocess.run([nvdisasm, "-c", cubin], capture_output=True, text=True, check=True).stdout

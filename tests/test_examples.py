@@ -9,9 +9,12 @@ import torch
 import warpsmith as ws
 from tests.support import ROOT, python
 from warpsmith.runtime import bundles
+from warpsmith.runtime.simulator import Simulator
 
 FOLDER = ROOT / "examples"
 EXAMPLES = sorted(str(path.relative_to(FOLDER)) for path in FOLDER.rglob("*.py") if not path.name.startswith("_"))
+NATIVE = dict.fromkeys(map(str, range(70, 76)), "sm_100a") | {"79": "sm_120a"}
+"""The rows that run a Blackwell's own kernels in the simulator. A portable one is compiled for the plain target."""
 
 
 @pytest.fixture
@@ -34,7 +37,11 @@ def test_example(device, name, monkeypatch, capsys, tmp_path, registries):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "src"))
     monkeypatch.chdir(tmp_path)
     sys.modules.pop("_common", None)  # it chooses the device as it is imported
+    launched, prepare = set(), Simulator.prepare
+    monkeypatch.setattr(Simulator, "prepare", lambda *given: launched.add(given[1].kernel) or prepare(*given))
     runpy.run_path(str(FOLDER / name), run_name="__main__")
+    if name[:2] in NATIVE and not device.is_gpu:
+        assert {x.arch.name for x in launched if x.name.endswith("_gemm")} == {NATIVE[name[:2]]}
     printed = capsys.readouterr().out
     assert printed and ("the simulator" if device.is_gpu else "the GPU") not in printed
 
@@ -49,7 +56,7 @@ def test_the_docs_list_every_example():
     assert not [name for name in EXAMPLES if f"(../examples/{name})" not in page]
 
 
-PAGES = "low-precision grouped convolution fusions chained sparse blocked-ell einsum triangular complex"
+PAGES = "blackwell low-precision grouped convolution fusions chained sparse blocked-ell einsum triangular complex"
 
 
 @pytest.mark.parametrize("name", PAGES.split())

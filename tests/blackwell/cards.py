@@ -76,3 +76,11 @@ def with_foul_padding(x):
     assert is_padding.any()
     foul = np.resize(np.array([0xFF, 0xFF, 0x91], np.uint8), scale.shape)
     return replace(x, scale=np.where(is_padding, foul, scale.view(np.uint8)).view(scale.dtype))
+
+
+def instruction(form):
+    """As SASS has it."""
+    types = f"{form.a.name}.{form.b.name}".upper()
+    if form.k == 32:
+        return f"QMMA.SF.16832.F32.{types}.E8"
+    return f"OMMA.SF.16864.F32.{types}.{'UE4M3.4X' if form.block == 16 else 'E8'}"

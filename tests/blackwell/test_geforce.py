@@ -7,9 +7,9 @@ import pytest
 
 import warpsmith as ws
 from tests import quantized
+from tests.blackwell.cards import LARGE, MEDIUM, SMALL, SPLIT, geforce, kind, with_foul_padding
 from tests.exact_operands import check_product, operand, values
 from tests.forcing import watched
-from tests.geforce import LARGE, MEDIUM, SMALL, SPLIT, kind, native
 from tests.groups import check_grouped, grouped, operands
 from tests.runner_operands import runner_operands
 from tests.support import Host, assert_exact, bf16, f32, integers, laid_out
@@ -25,16 +25,6 @@ def slow(*values):
 
 def pair(a, w, m, n, k):
     return operand(kind(a), m, k), operand(kind(w), n, k, seed=1)
-
-
-def with_foul_padding(x):
-    """Swizzled scales get NaN, and negative numbers, wherever no element has them."""
-    scale = x.arrays()["scale"]
-    *batch, rows, k = x.shape
-    is_padding = quantized.swizzled(np.ones((*batch, rows, -(-k // x.mode[-1])), np.uint8)) == 0
-    assert is_padding.any()
-    foul = np.resize(np.array([0xFF, 0xFF, 0x91], np.uint8), scale.shape)
-    return replace(x, scale=np.where(is_padding, foul, scale.view(np.uint8)).view(scale.dtype))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +50,7 @@ def with_foul_padding(x):
     ids=str,
 )
 def test_formats_tiles_and_ragged_edges(a, w, position, size):
-    with native(position):
+    with geforce(position):
         check_product(HOST, *pair(a, w, *size))
 
 
@@ -68,7 +58,7 @@ def test_formats_tiles_and_ragged_edges(a, w, position, size):
     ("a", "w", "k"), [("nvfp4+", "nvfp4+", 90), slow("mxfp8+", "mxfp4+", 160), slow("mxfp4+", "mxfp4+", 288)]
 )
 def test_the_padding_of_swizzled_scales_does_not_matter(a, w, k):
-    with native(SMALL):
+    with geforce(SMALL):
         check_product(HOST, *map(with_foul_padding, pair(a, w, 19, 35, k)))
 
 
@@ -78,7 +68,7 @@ def test_a_nan_scale_reaches_only_its_row_and_spare_bits_nothing():
     expected = values(a) @ values(w).T
     a.arrays()["quantized"][...] |= 0xC0
     w.arrays()["quantized"].view(np.uint8)[...] |= 0xF0
-    with native(SMALL):
+    with geforce(SMALL):
         assert_exact(ws.matmul(a, w.T, out_dtype="f32"), expected)
     assert np.isnan(expected).sum() == 16
 
@@ -105,20 +95,20 @@ def test_layouts_of_elements_and_scales(layout):
     a, w = (
         replace(x, quantized=changes[0](x.arrays()["quantized"]), scale=changes[1](x.arrays()["scale"])) for x in given
     )
-    with native(SMALL):
+    with geforce(SMALL):
         check_product(HOST, a, w)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("name", "batches"), [("nvfp4+", (2,)), ("mxfp8", ())], ids=["each its own", "one weight"])
 def test_batches_on_one_sm(name, batches):
-    with native(SMALL):
+    with geforce(SMALL):
         check_product(HOST, operand(kind(name), 2, 20, 96), operand(kind(name), *batches, 70, 96, seed=1), max_sms=1)
 
 
 def test_a_column_major_result_swaps_the_operands():
     (a, w), out = pair("mxfp8+", "mxfp4", 70, 24, 160), np.zeros((24, 70), f32).T
-    with native(SMALL):
+    with geforce(SMALL):
         ws.matmul(a, w.T, out=out)
     assert_exact(out, values(a) @ values(w).T)
 
@@ -134,7 +124,7 @@ def test_a_column_major_result_swaps_the_operands():
 )
 def test_groups_start_at_any_row(along, a, w, position):
     a, b, offsets = operands(along, [0, 5, 0, 126, 0], m=24, n=24, k=160, kinds=(kind(a), kind(w)), spare=3)
-    with native(position):
+    with geforce(position):
         check_grouped(HOST, a, b, offsets)
 
 
@@ -147,7 +137,7 @@ def test_groups_of_nvfp4_to_nvfp4():
     a, b, offsets = operands("m", [21, 0, 9], n=48, k=96, kinds=(kind("nvfp4+"),) * 2)
     options = {"swizzle": True, "global_scale": 0.25}
     out = quantized.quantized(np.zeros((30, 48), f32), "nvfp4", **options)
-    with native(SMALL):
+    with geforce(SMALL):
         ws.grouped_matmul(with_foul_padding(a), with_foul_padding(b.mT).mT, offsets, out=out)
     assert_quantised(out, grouped(a, b, offsets), "nvfp4", **options)
 
@@ -156,7 +146,7 @@ def test_groups_of_nvfp4_to_nvfp4():
 @pytest.mark.parametrize(("format", "position"), [("mxfp4", MEDIUM), ("mxfp8", LARGE), ("fp8_1x128", LARGE)])
 def test_quantised_results(format, position):
     (a, w), bias = pair("mxfp8", "mxfp4", 40, 136, 96), integers(136, dtype=f32)
-    with native(position):
+    with geforce(position):
         result = ws.matmul(a, w.T, bias=bias, out_dtype=format)
     assert_quantised(result, values(a) @ values(w).T + bias, format)
 
@@ -164,7 +154,7 @@ def test_quantised_results(format, position):
 @pytest.mark.parametrize("position", [SMALL, slow(LARGE), slow(SPLIT)])
 def test_an_epilogue_with_tensors_and_a_reduction(position):
     (a, w), c, bias = pair("nvfp4", "nvfp4", 19, 40, 64), integers(19, 40), integers(40, dtype=f32)
-    with native(position):
+    with geforce(position):
         d, top = ws.matmul(a, w.T, alpha=2, c=c, bias=bias, epilogue=lambda z: (z.relu(), ws.epilogue.amax(z)))
     z = 2 * values(a) @ values(w).T + values(c) + bias
     assert_exact(d, np.maximum(z, 0))
@@ -176,7 +166,7 @@ def test_an_epilogue_with_tensors_and_a_reduction(position):
 )
 def test_gating(a, w, position):
     (a, gate), up = pair(a, w, 19, 70, 96), operand(kind(w), 70, 96, seed=2)
-    with native(position):
+    with geforce(position):
         result = ws.gated_matmul(a, gate.T, up.T, activation="relu", out_dtype="f32")
     assert_exact(result, np.maximum(values(a) @ values(gate).T, 0) * (values(a) @ values(up).T))
 
@@ -184,7 +174,7 @@ def test_gating(a, w, position):
 @pytest.mark.parametrize("name", ["nvfp4+", slow("mxfp8")])
 def test_rows_are_gathered(name):
     (a, w), rows = pair(name, name, 140, 24, 160), np.array([139, 0, 140, 33, -1, 33, 128], np.int32)
-    with native(SMALL):
+    with geforce(SMALL):
         result = ws.matmul(ws.Indexed(a, rows, 0), w.T, out_dtype="f32")
     picked = np.where(((rows >= 0) & (rows < 140))[:, None], values(a)[rows % 140], 0)
     assert_exact(result, picked @ values(w).T)
@@ -194,7 +184,7 @@ def test_rows_are_gathered(name):
 def test_both_products_of_a_layer_of_experts():
     x, experts, weights = operand("mxfp8", 5, 64), np.array([[1], [0], [1], [2], [1]]), np.ones((5, 1), f32)
     gate, up, down = (operand("mxfp4", 3, 64, 64, seed=seed).mT for seed in range(3))
-    with native(LARGE):
+    with geforce(LARGE):
         out = ws.moe(
             x, experts, weights, gate, up, down, activation="relu", hidden_dtype="mxfp8", out=np.zeros((5, 64), f32)
         )

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 import warpsmith as ws
-from tests.geforce import instruction, sass
+from tests.blackwell.cards import instruction
 from tests.quantized import packed
-from tests.support import assert_exact
+from tests.support import assert_exact, sass
 from warpsmith.arch import Arch
 from warpsmith.atoms.mma import SCALED_FORMS, mma_block_scale
 from warpsmith.dtypes import e2m1, e3m2, e4m3, e5m2, e8m0, f32, u32

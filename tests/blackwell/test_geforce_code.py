@@ -7,10 +7,11 @@ from itertools import cycle
 import pytest
 
 import warpsmith as ws
+from tests.blackwell.cards import LARGE, MEDIUM, SMALL, SPLIT, geforce, instruction, kind
 from tests.exact_operands import operand
 from tests.forcing import watched
-from tests.geforce import LARGE, MEDIUM, SMALL, SPLIT, instruction, kind, native, sass
 from tests.groups import operands
+from tests.support import sass
 from warpsmith.arch import PORTABLE_SHARED_BYTES, Arch
 from warpsmith.operators import selection
 from warpsmith.parts.block_scaled_mainloop import scaled_form
@@ -61,7 +62,7 @@ def test_it_assembles_with_no_spill_to_the_intended_instructions(config, pair, c
 @pytest.mark.slow
 @pytest.mark.parametrize(("pair", "position"), [(PAIRS[0], LARGE), *((pair, SMALL) for pair in PAIRS)], ids=str)
 def test_a_stage_has_no_bank_conflicts(pair, position):
-    with native(position), ws.memory_report() as report:
+    with geforce(position), ws.memory_report() as report:
         ws.matmul(operand(kind(pair[0]), 8, 128), operand(kind(pair[1]), 8, 128).T)
     lines = [line for line in report.lines if line.space == "shared"]
     assert lines and not [linecache.getline(x.file, x.line) for x in lines if x.cost > x.ideal]

@@ -9,9 +9,9 @@ import warpsmith as ws
 from tests.blackwell.cards import GROUPED, PLAIN, aligned, kind, tcgen05
 from tests.exact_operands import operand
 from tests.forcing import watched
-from tests.geforce import sass
 from tests.groups import operands
 from tests.kernels.test_wgmma_gemm import X, assert_compiles_cleanly
+from tests.support import sass
 from warpsmith.arch import Arch
 from warpsmith.parts.tcgen05.scheduler import StealingScheduler
 

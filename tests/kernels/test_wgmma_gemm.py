@@ -1,19 +1,16 @@
 """The kernel in each configuration, whichever one the cost model would choose."""
 
 import itertools
-import shutil
-import subprocess
 from dataclasses import replace
 from functools import partial
 from math import prod
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import warpsmith as ws
-from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product
+from tests.support import assert_exact, bf16, f16, f32, integers, laid_out, product, sass
 from warpsmith.functions import warm
 from warpsmith.operators import menu, plans
 from warpsmith.operators.menu import choice as configured
@@ -242,15 +239,10 @@ def test_every_precision_compiles_cleanly(monkeypatch, force, choice, precision,
 
 
 def test_the_machine_code_has_the_instructions_that_make_it_fast(monkeypatch, force, tmp_path):
-    import nvidia
-
-    installed = (str(path) for root in nvidia.__path__ for path in Path(root).glob("*/bin/nvdisasm"))
-    nvdisasm = next(installed, None) or shutil.which("nvdisasm") or pytest.skip("needs nvdisasm")
     force(menu.CHOICES[0])
     (program,) = programs_of(monkeypatch, EPILOGUES["plain"])
-    (tmp_path / "gemm.cubin").write_bytes(program.binary.cubin)
-    sass = subprocess.run([nvdisasm, "-c", tmp_path / "gemm.cubin"], capture_output=True, text=True, check=True).stdout
-    assert sass.count("HGMMA.64x256x16") == 4
+    code = sass(program, tmp_path)
+    assert code.count("HGMMA.64x256x16") == 4
     for instruction in ("UTMALDG.3D.MULTICAST", "UTMASTG", "STSM", "USETMAXREG"):
-        assert instruction in sass
-    assert "MEMBAR.ALL.GPU" not in sass
+        assert instruction in code
+    assert "MEMBAR.ALL.GPU" not in code

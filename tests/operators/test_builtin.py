@@ -75,7 +75,7 @@ def is_as_its_metadata_says(device, op):
 
 @pytest.mark.parametrize("share", [0, *(pytest.param(i, marks=pytest.mark.slow) for i in range(1, 5))])
 def test_metadata_is_true(device, share):
-    for op in ops.get_operators(None, is_dense_gemm, None, "warpsmith")[share::401]:
+    for op in ops.get_operators(None, is_dense_gemm, "90a", "warpsmith")[share::401]:
         if op.metadata.design.form.has_layouts:
             is_as_its_metadata_says(device, op)
 
@@ -146,8 +146,9 @@ def test_a_miss_is_explained_and_never_run(changes, target, reason):
     op = ops.get_operators(good := ops.GemmArguments(**given))[0]
     op.run(good)
     args = ops.GemmArguments(**given | changes)
-    found = ops.get_operators(args, target_sm=target)
-    assert {type(each).__name__ for each in found} == ({"GeneralGemm"} if target else set())
+    found, families = ops.get_operators(args, target_sm=target), {"80": {"GeneralGemm"}}
+    families["100a"] = {"GeneralGemm", "Tcgen05Gemm"}
+    assert {type(each).__name__ for each in found} == families.get(target, set())
     assert reason in str(ops.explain(args, target_sm=target)["WgmmaGemm"].error)
     if target is None:
         with pytest.raises(ValueError, match="does not support"):

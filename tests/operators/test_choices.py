@@ -65,7 +65,7 @@ def test_nor_does_a_reduction_of_a_huge_product(batch, m, n, axes, dtype):
 @pytest.mark.parametrize(("cc", "kind"), [(75, "sm75"), (80, "sm80"), (89, "sm80"), (100, "sm80"), (120, "sm80")])
 def test_another_card_gets_the_general_kernel_compiled_for_it(cc, kind):
     device, posed = Simulator(arch=Arch(cc)), problem(4096, 4096, 4095, np.float16)
-    operator = selection.best(posed, device)
+    operator = selection.proved(posed, device)[0]
     assert operator.metadata.operator_name.endswith(kind)
     for program in operator.programs(posed, device):
         assert f"for 'sm_{cc}'" in program.binary.log

@@ -54,3 +54,9 @@ def test_the_problems_of_a_form(device, form, problems, record_property, capfd):
                 exit_after_a_fault(capfd)
             raise
         record_property("random problems found right", 1)
+
+
+@slow
+@pytest.mark.parametrize("form", [x for x in range(200, 230) if "matmul" in operation_of(x).__name__])
+def test_a_problem_on_an_sm_100(form):
+    check(Host(), form, 0, is_large=False, cc=100)

@@ -187,15 +187,15 @@ class BuiltinOperator(Operator, Generic[Problem]):
         return Status.fail(reason) if reason else Status.success()
 
     def _refusal(self, args: Any, problem: Problem, target_sm: TargetSm | None) -> str | None:
-        """Why the arguments' own card may not run it. A card that cannot is no bar to asking about another."""
+        """Why the arguments' own device may not run it. A card that cannot is no bar to asking about another."""
         if self.HAS_RUN_ON_HARDWARE:
             return None
         tensor = next(iter(args.named_tensors().values()))
-        if tensor.is_fake or not isinstance(device := tensor.device, CudaDevice):
+        if (own := args.device_target()) is None:
             return None
-        if runs := check_target(TargetSm(cc=device.cc), self.metadata.supported_targets):
-            return verified.refusal(self, problem, device)
-        return None if target_sm and target_sm.cc != device.cc else str(runs.error)
+        if runs := check_target(own, self.metadata.supported_targets):
+            return verified.refusal(self, problem, tensor.device)
+        return None if target_sm and target_sm.cc != own.cc else str(runs.error)
 
     def _compile(self, args: Any, target_sm: TargetSm) -> tuple[Program, ...]:
         """The programs that a run launches, in order."""

@@ -11,6 +11,7 @@ from ...dtypes import i32
 from ...formats import FP8
 from ...functions.grouped import grouped_matmul
 from ...functions.placeholders import operand, packed
+from ...lang.tma import PaddingMap
 from ...operators import selection, subjects
 from ...operators.builtin import BuiltinGemm
 from ...operators.general import GeneralGemm
@@ -153,11 +154,14 @@ def _families() -> list[type[BuiltinGemm]]:
 def _posed(variant: Variant, types: Types, device: Device) -> list[Trial]:
     """One for each size, with all the operators that could get it."""
     found = []
-    for i, size in enumerate(sizes(device.sms)):
+    for i, (m, n, k) in enumerate(sizes(device.sms)):
         with suppress(TypeError, ValueError):  # not every variant goes with every type
-            workload = variant.workload(types, size, device)
-            menus = (selection.of_families([x], workload.problem, device, every=True) for x in _families())
-            found.append(Trial(variant.title(types, size), workload, [x for menu in menus for x in menu], not i))
+            for size in (m, n, k), (m, n, k + -k % PaddingMap.ROW):  # the second is for fp4 that TMA pads
+                workload = variant.workload(types, size, device)
+                menus = (selection.of_families([x], workload.problem, device, every=True) for x in _families())
+                if operators := [x for menu in menus for x in menu]:
+                    found.append(Trial(variant.title(types, size), workload, operators, not i))
+                    break
     return found
 
 
