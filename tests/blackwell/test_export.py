@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from benchmarks.generated import cmake
+from tests.exact_operands import operand, values
 from tests.export.rigs import Arena, SimulatedRig, generate, needs_nvcc, run
 from tests.runner_operands import runner_operands
 from tests.support import assert_exact, bf16, f32, integers, product
@@ -83,3 +84,21 @@ def test_a_launch_names_both_cluster_shapes(tmp_path, monkeypatch):
     with rig.on_device(OTHER_B200):
         assert run(rig, "gemm_bf16", arena, arrays, m=264, n=520, k=64, batch=1)[0] == 0
     assert_exact(arrays["out"], product(a, b))
+
+
+@needs_nvcc
+@pytest.mark.slow
+def test_fp4_is_padded_where_it_can_be(tmp_path, monkeypatch):
+    types = "--dtype", "mxfp8", "--b-dtype", "mxfp4", "--out-dtype", "f32"
+    rig = SimulatedRig(folder := tmp_path / "made", ["-a", "100", *types, "--shapes", "16x128x256"])
+    monkeypatch.setenv(VARIABLE, entry(rig.card()))
+    name = manifest(folder)["functions"][0]["name"].removeprefix("ws_")
+    for k, kernel in ((128, "tcgen05_gemm"), (192, "mma_gemm")):
+        a, w, arena = operand("mxfp8", 9, k), operand("mxfp4", 24, k, seed=1), Arena()
+        given = {"a": a.arrays()["quantized"], "a_scale": a.arrays()["scale"], "out": np.full((9, 24), 77, f32)}
+        given |= {"b": w.arrays()["quantized"], "b_scale": w.arrays()["scale"]}
+        arrays = {label: arena.place(x) for label, x in given.items()}
+        with rig.on_device(B200):
+            status, operator = run(rig, name, arena, arrays | {"b": arrays["b"].T}, m=9, n=24, k=k, batch=1)
+        assert (status, operator.split(".")[1]) == (0, kernel)
+        assert_exact(arrays["out"], values(a) @ values(w).T)

@@ -137,6 +137,13 @@ def test_a_nan_scale_spoils_its_row_alone():
         check_product(HOST, a, w)
 
 
+def test_a_negative_scale_gives_nan_and_no_plausible_number():
+    a, w = pair("nvfp4", "nvfp4", 8, 8, 64)
+    a.arrays()["scale"][3, 2] = -1
+    with tcgen05("static"):
+        assert np.isnan(ws.matmul(a, w.T, out_dtype=f32)).all(1).tolist() == [row == 3 for row in range(8)]
+
+
 @pytest.mark.parametrize(("a", "k", "launches"), [("nvfp4+", 64, 1), ("nvfp4+", 96, 3), ("nvfp4", 64, 2)])
 def test_swizzled_scales_are_read_in_place_if_k_leaves_no_padding(a, k, launches):
     a, w = pair(a, "nvfp4+", 8, 8, k)

@@ -102,8 +102,8 @@ def _scales(cells: Array, instruction: Instruction, block: int, kind: str) -> Ar
     if first % count:
         raise Fault(f"an MMA with {count} scales to a row cannot begin at byte {first} of their cell")
     stored = np.ascontiguousarray(cells[:32].T).reshape(-1, 1).view(np.uint8)[:, first : first + count]
-    unsigned = stored & 0x7F if instruction.scale is e4m3 else stored.copy()
-    return np.asarray(unsigned.view(instruction.scale.numpy).astype(np.float64).repeat(block, 1))
+    scales = stored.copy().view(instruction.scale.numpy).astype(np.float64)
+    return np.where(scales < 0, np.nan, scales).repeat(block, 1)  # the ISA gives a sign no meaning
 
 
 @cache

@@ -18,7 +18,9 @@ from ..lang import (
     on_host,
     otherwise,
     resident_blocks,
+    scheduling_fence,
     sync_warp,
+    target,
     unrolled,
     warp_index,
     when,
@@ -92,6 +94,9 @@ class SplitKScheduler(PersistentScheduler):
                 theirs = partials[:, :, own - (back + 1) * apart].at_offset(lane * 4)
                 for i in unrolled(vectors):
                     accumulator[i * 4] = accumulator.chunk(i, 4) + theirs.load((0, i), 4)
+                    if target().cc >= 100:  # there ptxas would hoist loads until it spills
+                        with when(i % 16 == 15):
+                            scheduling_fence()
             yield
 
 
