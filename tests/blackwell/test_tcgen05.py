@@ -219,6 +219,16 @@ def test_a_warm_call_notices_fp4_that_tma_cannot_pad():
     assert [type(x.operator) for x in seen] == [Tcgen05Gemm, GeneralGemm]
 
 
+def test_so_does_an_operator_that_has_run():
+    (a, w), out = pair("mxfp8+", "mxfp4+", 8, 8, 128), np.zeros((8, 8), f32)
+    with ws.simulator(cc=100):
+        operator = ws.get_operators(args := ws.GemmArguments(a, w.T, out, f32))[0]
+        operator.run(args)
+        with pytest.raises(ValueError, match="aligned to 32 bytes"):
+            operator.run(ws.GemmArguments(a, aligned(w, 16).T, out, f32))
+    assert_exact(out, values(a) @ values(w).T)
+
+
 def test_max_sms_leaves_out_the_grids_that_it_cannot_cap():
     with ws.simulator(cc=100), watched(runs=False) as seen:
         ws.matmul(integers(2048, 64), integers(64, 2048), max_sms=2)

@@ -41,20 +41,12 @@ def test_a_wrapper_describes_its_tensor(x):
         assert tensor.device.sms == 7
 
 
-def test_the_key_ignores_contents_and_whole_steps_of_32_bytes():
+def test_the_key_ignores_contents_and_whole_steps_of_16_bytes():
     x = zeros(8, 32)
     key = TensorWrapper(x[:, :16]).key
-    assert key == TensorWrapper(torch.ones_like(x)[:, 16:32]).key
-    others = (
-        x[:, 1:17],
-        x[:, 8:24],
-        x[:, :8],
-        zeros(8, 16),
-        x.bfloat16()[:, :16],
-        x.numpy()[:, :16],
-        x.to("meta")[:, :16],
-    )
-    assert len({key, *(TensorWrapper(other).key for other in others)}) == 8
+    assert key == TensorWrapper(torch.ones_like(x)[:, 8:24]).key
+    others = (x[:, 1:17], x[:, :8], zeros(8, 16), x.bfloat16()[:, :16], x.numpy()[:, :16], x.to("meta")[:, :16])
+    assert len({key, *(TensorWrapper(other).key for other in others)}) == 7
 
 
 def test_wrappers_are_values():

@@ -9,7 +9,6 @@ from ..operators.scaled import ScaledOperand
 from ..operators.sparse.operand import SparseOperand
 from ..runtime import lists
 from ..runtime.frameworks import BY_TYPE, wait
-from ..runtime.program import KEYED_BITS
 from . import warm
 from .described import first_array
 from .hypercomplex_requests import as_complex
@@ -39,7 +38,7 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
     further: list[Any] = []
     for x in given:
         if (framework := BY_TYPE[type(x)]) is not None:
-            key += framework.signature(x), (address := framework.address(x)) & KEYED_BITS
+            key += framework.signature(x), (address := framework.address(x)) & 15
             values.append(address)
         elif type(x) is list:
             values.append(addresses := lists.Addresses(x))
@@ -52,6 +51,7 @@ def slot_values(given: tuple[Any, ...], key: list[Any]) -> list[Any]:
                 held = x.arrays()
                 key += x.traits, *held
                 first, *others = slot_values(tuple(held.values()), key)
+                key.append(first & 16)  # TMA pads fp4 only if it is aligned to 32 bytes
             else:
                 key.append(getattr(x, "axis", None))
                 first, table, *parts = slot_values((x.array, x.index if type(x) is Indexed else x.offsets), key)

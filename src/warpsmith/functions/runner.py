@@ -19,7 +19,7 @@ from ..runtime.cuda import CudaDevice, gpu
 from ..runtime.driver import current_index
 from ..runtime.frameworks import BY_TYPE, Device, Framework, NeedsIntegration, common, wait
 from ..runtime.overlap import Argument, Guard
-from ..runtime.program import KEYED_BITS, Array, row_major
+from ..runtime.program import Array, row_major
 from ..runtime.scratch import Lent
 from ..runtime.simulator import Simulator
 from . import posing
@@ -129,11 +129,11 @@ class GemmRunner:
             for x in given:
                 if (framework := BY_TYPE[type(x)]) is not None:
                     addresses.append(address := framework.address(x))
-                    key += framework.signature(x), address & KEYED_BITS
+                    key += framework.signature(x), address & 15
                     has_array = True
                 else:
                     addresses.append(address := x or 0)
-                    key += type(x), address & KEYED_BITS if address > 0 else None if address == 0 else -1
+                    key += type(x), address & 15 if address > 0 else None if address == 0 else -1
             if not has_array and device is None:
                 key.append(current_index())
             launch = self._calls[tuple(key)]
@@ -154,7 +154,7 @@ class GemmRunner:
         framework, device = _place(arrays, index)
         lengths = {name: _length(framework, name, x) for name, x in arrays.items()}
         addresses = present | {name: framework.address(x) for name, x in arrays.items()}
-        offsets = tuple((name, low) for name, x in addresses.items() if (low := x & KEYED_BITS) and name != "workspace")
+        offsets = tuple((name, x % 16) for name, x in addresses.items() if x % 16 and name != "workspace")
         layout = CallLayout(operands, self.output_type, size, "c_scale" in present, offsets)
         spans = _spans(layout, device, lengths)
 
@@ -287,7 +287,7 @@ def _spans(layout: CallLayout, device: Device, lengths: Mapping[str, int]) -> di
 
 def _workspace(layout: CallLayout, scratch_bytes: int, room: int) -> Argument:
     if room < (needed := _with_slack(scratch_bytes)):
-        why = next((f", as `{name}` is not aligned to 16 bytes" for name, low in layout.offsets if low % 16), "")
+        why = f", as `{layout.offsets[0][0]}` is not aligned to 16 bytes" if layout.offsets else ""
         raise ValueError(
             f"`workspace` has {room} bytes, and this call needs {needed}{why}; pass an array of that many, or None"
         )

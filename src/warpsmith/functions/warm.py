@@ -6,7 +6,6 @@ from typing import Any
 from ..operators.plans import Launches
 from ..runtime.frameworks import BY_TYPE, Device, Framework, common, wait
 from ..runtime.overlap import Argument, Guard
-from ..runtime.program import KEYED_BITS
 
 Call = Callable[[Any, list[Any]], None]
 """Takes any array of the call, and the address or number in each slot."""
@@ -34,7 +33,7 @@ def planned(key: list[Any], arrays: Sequence[Any], plan: Callable[..., Any], *ar
     try:
         for x in arrays:
             framework: Any = BY_TYPE[type(x)]
-            key += framework.signature(x), (address := framework.address(x)) & KEYED_BITS
+            key += framework.signature(x), (address := framework.address(x)) & 15
             addresses.append(address)
         return CALLS[plan, *key], addresses
     except (AttributeError, KeyError, TypeError, RuntimeError):  # planning says what is wrong, where something is

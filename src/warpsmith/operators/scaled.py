@@ -114,8 +114,9 @@ class ScaledOperand(Operand):
 
     @property
     def key(self) -> Hashable:
+        """With one more bit of the elements' address, as TMA pads fp4 only if it is aligned to 32 bytes."""
         held = (getattr(self, name) for name in ARRAYS)
-        return *(None if x is None else x.key for x in held), self.traits
+        return *(None if x is None else x.key for x in held), self.traits, self.quantized.wrapper.data_ptr & 16
 
     @property
     def T(self) -> ScaledOperand:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 from ..dtypes import DType, dtype
 from ..runtime.frameworks import BY_TYPE, Device, Framework
-from ..runtime.program import KEYED_BITS, Array
+from ..runtime.program import Array
 
 
 @runtime_checkable
@@ -95,7 +95,7 @@ class TensorWrapper:
         except TypeError as error:
             raise UnknownTypeError(*error.args) from None
         self.data_ptr, self.dtype, self.shape, self.stride = self.array
-        self.key = framework.signature(held), self.data_ptr & KEYED_BITS
+        self.key = framework.signature(held), self.data_ptr % 16
 
     @property
     def device(self) -> Device:

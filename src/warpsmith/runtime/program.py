@@ -24,9 +24,6 @@ LISTED = 2**47
 UNEVEN = LISTED + 256
 """The same, where each has a layout of its own."""
 
-KEYED_BITS = 31
-"""Those of an address that a plan may depend on."""
-
 _MAX_GRID = (2**31 - 1, 65535, 65535)
 
 
