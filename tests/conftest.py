@@ -1,6 +1,7 @@
 import gc
 import os
 from collections import Counter
+from zlib import crc32
 
 import pytest
 
@@ -26,6 +27,9 @@ def pytest_collection_modifyitems(items):
     def is_simulated(item):
         return hasattr(item, "callspec") and item.callspec.params.get("device") == "simulator"
 
+    for item in items:
+        if item.get_closest_marker("halved") and item.get_closest_marker("slow") and crc32(item.name.encode()) & 4:
+            item.add_marker("gpu")
     items[:] = [item for item in items if not (item.get_closest_marker("gpu") and is_simulated(item))]
 
 

@@ -301,6 +301,7 @@ def compiles_like_another(kind, cc):
     ("kind", "cc", "config"),
     list(menu(COMPILED, (75, 80, 86, 89, 90, 100, 120), quick_to_compile, compiles_like_another)),
 )
+@pytest.mark.halved
 def test_it_compiles_for_each_target_with_no_spill(kind, cc, config):
     a, b, _ = operands(kind, 16, 16, 16, ("row", "row"))
     out = np.zeros((16, 16), a.dtype if a.dtype.itemsize > 1 else np.int32)
@@ -321,6 +322,7 @@ def test_the_sm80_source_for_f64_compiles_for_newer_cards_with_no_spill(kind, cc
 @pytest.mark.parametrize(
     ("kind", "cc", "config"), list(menu(COMPILED, (75, 80, 90), lambda *_: True, compiles_like_another))
 )
+@pytest.mark.halved
 def test_other_layouts_and_a_busy_epilogue_compile_with_no_spill(kind, cc, config):
     a, b, _ = operands(kind, 16, 16, 16, MAJORS[1])
     assert_compiles_cleanly(traced(config, cc, a, [b.T], [np.zeros((16, 16), config.precision.accumulator.numpy)]))

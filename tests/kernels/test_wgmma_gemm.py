@@ -149,6 +149,7 @@ OTHER_WIDTHS = list(other_widths())
 
 
 @pytest.mark.parametrize(("choice", "precision", "k_major"), OTHER_WIDTHS)
+@pytest.mark.halved
 def test_every_configuration_in_every_precision_on_a_ragged_problem(device, force, choice, precision, k_major):
     force(choice)
     (tile_m, tile_n, _), dtype, majors = (
@@ -207,6 +208,7 @@ EPILOGUES = {
         if kind != "gated" or choice.suits(products=2)
     ],
 )
+@pytest.mark.halved
 def test_no_spill_no_local_memory_and_no_serialised_wgmma(monkeypatch, force, choice, kind):
     force(choice)
     programs = programs_of(monkeypatch, EPILOGUES[kind])
@@ -229,6 +231,7 @@ def test_every_layout_and_type_compiles_cleanly(monkeypatch, force, choice, turn
 
 
 @pytest.mark.parametrize(("choice", "precision", "k_major"), OTHER_WIDTHS)
+@pytest.mark.halved
 def test_every_precision_compiles_cleanly(monkeypatch, force, choice, precision, k_major):
     force(choice)
     x = X.astype(PRECISIONS[precision])

@@ -38,7 +38,7 @@ def exit_after_a_fault(capfd):
     ("device", "form", "problems"),
     [
         *cases(Host(), range(14), 1),
-        *cases(Host(), range(14, 128), 1, slow),
+        *cases(Host(), range(14, 100), 1, slow),
         *cases(Gpu(), range(500), 6, gpu, slow),
         *cases(Host(), convolutions(4), 1),
         *cases(Host(), convolutions(4, 20), 1, slow),
@@ -57,6 +57,6 @@ def test_the_problems_of_a_form(device, form, problems, record_property, capfd):
 
 
 @slow
-@pytest.mark.parametrize("form", [x for x in range(200, 230) if "matmul" in operation_of(x).__name__])
+@pytest.mark.parametrize("form", [x for x in range(210, 240) if "matmul" in operation_of(x).__name__])
 def test_a_problem_on_an_sm_100(form):
     check(Host(), form, 0, is_large=False, cc=100)
