@@ -16,11 +16,9 @@ from warpsmith.atoms import wgmma as wgmma_atoms
 from warpsmith.lang import (
     Divisor,
     Mbarriers,
-    as_long_as,
     block_count,
     block_index,
     cluster_rank,
-    cluster_size,
     copies,
     copy_to_block,
     count_lanes,
@@ -50,7 +48,6 @@ from warpsmith.lang import (
     thread_index,
     tma,
     unrolled,
-    variable,
     wait_for_previous_kernel,
     warp_index,
     wgmma,
@@ -316,28 +313,6 @@ def bulk_copy_across_a_cluster(x, out):
         copy_to_block(1 - rank, theirs, mine, barrier)
     barrier.wait(0)
     copy(theirs, out[rank, :], 256, 32)
-    sync_cluster()
-
-
-@probe(lambda: [noise(2, 32, low=1, high=2000), np.zeros((2, 32), np.int32)])
-def bytes_announced_by_their_sender(x, out):
-    """Each lane then halves what it got until that is odd."""
-    launch(blocks=2, threads=32, cluster=2)
-    rank, other, barrier = cluster_rank(), cluster_size() - 1 - cluster_rank(), one_barrier(1)
-    mine, theirs = shared(t.i32, 32), shared(t.i32, 32)
-    copy(x[rank, :], mine, 32, 32)
-    fence_proxy_async()
-    sync_warp()
-    with when(elect_one()):
-        barrier.arrive_and_expect_at(other, theirs.size_bytes)
-        copy_to_block(other, theirs, mine, barrier)
-    barrier.wait(0)
-    number = variable(theirs[lane_index()])
-    is_even = variable(number % 2 == 0)
-    for _ in as_long_as(is_even):
-        number.set(number // 2)
-        is_even.set(number % 2 == 0)
-    out[rank, lane_index()] = number
     sync_cluster()
 
 

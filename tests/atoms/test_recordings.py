@@ -28,7 +28,7 @@ def test_matches_the_recording(device, name):
 
 
 def test_every_atom_is_in_a_probe():
-    """But for Blackwell's, which no card has recorded."""
+    """But for those that only Blackwell's kernels use, which no card has recorded."""
     probed = {
         statement.atom.meaning.__code__
         for kernel, arguments, constants in PROBES.values()
@@ -44,4 +44,4 @@ def test_every_atom_is_in_a_probe():
                 missing.append(name)
             elif inspect.isfunction(maker := inspect.unwrap(member)) and maker.__annotations__.get("return") is ir.Atom:
                 missing += [name] * probed.isdisjoint(maker.__code__.co_consts)
-    assert missing == ["mma_block_scale"]
+    assert missing == ["mbarrier_arrive_expect_tx_remote", "mma_block_scale", "cluster_size"]

@@ -7,6 +7,7 @@ import warpsmith as ws
 from tests.support import bf16, f32, run
 from warpsmith import dtypes
 from warpsmith.lang import (
+    as_long_as,
     block_index,
     ceil_div,
     join,
@@ -166,3 +167,18 @@ def test_tiles_slices_and_swizzles(device):
 def test_bad_calls(arguments, message):
     with pytest.raises(TypeError, match=message):
         axpy(*arguments)
+
+
+def test_each_lane_leaves_a_while_loop_in_its_own_time(device):
+    @ws.jit
+    def odd_parts(x):
+        launch(blocks=1, threads=32)
+        number = variable(x[thread_index()])
+        is_even = variable(number % 2 == 0)
+        for _ in as_long_as(is_even):
+            number.set(number // 2)
+            is_even.set(number % 2 == 0)
+        x[thread_index()] = number
+
+    x = np.arange(1, 33, dtype=np.int32) * 3
+    np.testing.assert_array_equal(run(device, odd_parts, x)[0], x // (x & -x))
