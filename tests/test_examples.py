@@ -29,7 +29,9 @@ def registries():
         registry.update(contents)
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.slow] * (i % 4 > 0)) for i, x in enumerate(EXAMPLES)]
+)
 def test_example(device, name, monkeypatch, capsys, tmp_path, registries):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: device.is_gpu)
     monkeypatch.setattr(sys, "argv", [name])

@@ -199,6 +199,7 @@ _COMMANDS = re.findall(
 
 
 @pytest.mark.parametrize("command", _COMMANDS)
+@pytest.mark.slow
 def test_the_commands_for_tensorrt_llms_families(tmp_path, monkeypatch, command):
     """Every function is posed, and one of them is planned for each architecture."""
 

@@ -51,6 +51,7 @@ def test_an_output_and_a_bias_whose_batch_axes_are_permuted(device, dtype):
 
 @pytest.mark.parametrize("dtype", [bf16, f32])
 @pytest.mark.parametrize("axis", [1, (0, 2, -1), (1, 3, -2), (0, 3, -2, -1)], ids=str)
+@pytest.mark.slow
 def test_a_reduction_that_keeps_some_batch_axes(device, dtype, axis):
     a, b = integers(2, 3, 2, 2, 20, 16, dtype=dtype), integers(3, 1, 2, 16, 8, dtype=dtype, seed=1)
     total = ws.matmul(device.put(a), device.put(b), epilogue=lambda x: x.sum(axis))

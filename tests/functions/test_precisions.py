@@ -96,6 +96,7 @@ def test_an_f64_epilogue_is_in_f64(device):
 
 
 @pytest.mark.parametrize("dtype", [f32, f64], ids=str)
+@pytest.mark.slow
 def test_a_long_k_is_split_on_the_general_kernel_too(device, dtype):
     a, b = integers(2, 9, 330, dtype=dtype), integers(2, 330, 13, dtype=dtype, seed=1)
     a_, b_, x = device.put(a), device.put(b), product(a, b)

@@ -89,7 +89,7 @@ def test_three_stages_with_any_number_of_steps_and_three_tiles_a_block(device, f
 )
 @pytest.mark.parametrize(
     ("patches", "k"),
-    [(2, 840), (5, 520), *(pytest.param(*x, marks=pytest.mark.slow) for x in ((1, 1000), (7, 264), (6, 64)))],
+    [(2, 840), *(pytest.param(*x, marks=pytest.mark.slow) for x in ((5, 520), (1, 1000), (7, 264), (6, 64)))],
 )
 def test_split_k_with_an_epilogue_on_a_ragged_problem(device, force, patches, k, scheduler, cluster):
     """With six clusters: splits of unequal length, a whole wave before the split one, and nothing to split."""

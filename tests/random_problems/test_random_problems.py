@@ -37,8 +37,8 @@ def exit_after_a_fault(capfd):
 @pytest.mark.parametrize(
     ("device", "form", "problems"),
     [
-        *cases(Host(), range(14), 1),
-        *cases(Host(), range(14, 100), 1, slow),
+        *cases(Host(), range(7), 1),
+        *cases(Host(), range(7, 100), 1, slow),
         *cases(Gpu(), range(500), 6, gpu, slow),
         *cases(Host(), convolutions(4), 1),
         *cases(Host(), convolutions(4, 20), 1, slow),
