@@ -30,10 +30,6 @@ class Mbarrier:
         """What all who took part in the phases so far knew, and what those of the ended ones did."""
         self.only = warp.clock.only
 
-    def take_part(self, warp: Warp, lane: int) -> None:
-        """For an arrival or a copy. It must be certain which phase it counts towards."""
-        self._gather(self._phases_seen(warp, lane), warp.clock.release([lane]))
-
     def arrive(self, warp: Warp, lane: int, announced: int = 0) -> None:
         if self.rank != warp.block.rank:
             warp.keep_alive(self.rank, self.name, warp.clock.now(lane))
@@ -47,7 +43,7 @@ class Mbarrier:
 
     def copy(self, warp: Warp, lane: int, what: str, size: int) -> tuple[Hold, Callable[[], None]]:
         """For a copy that lands `size` bytes here: its hold on memory, and what to call when it has landed."""
-        self.take_part(warp, lane)
+        self._gather(self._phases_seen(warp, lane), warp.clock.release([lane]))
         phase = self.phase
         hold = Hold(what, Event(self, phase + 1), f"Wait for its barrier, {self.name}, with the right parity")
         warp.keep_alive(self.rank, self.name, hold.until, hold)
@@ -67,6 +63,7 @@ class Mbarrier:
         return warp.clock.count([lane], self) if warp.checks else None
 
     def _gather(self, seen: int | None, knowledge: Array) -> None:
+        """For an arrival or a copy. It must be certain which phase it counts towards."""
         if seen is not None and seen < self.phase:
             raise Fault(
                 f"wrong phase or arrival count: this may count towards phase {self.phase - 1} or {self.phase} of "

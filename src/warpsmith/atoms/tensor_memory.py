@@ -28,6 +28,7 @@ from .machine import (
     converged,
     uniform,
 )
+from .mma import fragment_coordinates
 from .sync import Rendezvous
 
 LANES, COLUMNS = 128, 512
@@ -197,8 +198,7 @@ def dealloc(group: int) -> Atom:
 def load(dtype: DType, columns: int) -> Atom:
     """16 lanes, as an accumulator's fragment: register 4j + 2h + c of thread 4r + q gets lane 8h + r and column
     8j + 2q + c. It includes its wait, so the registers cannot be used too soon."""
-    register = np.arange(columns // 2)[:, None]
-    places = ALL_LANES // 4 + 8 * (register // 2 % 2), 8 * (register // 4) + 2 * (ALL_LANES % 4) + register % 2
+    places = fragment_coordinates(16, columns, 2)
 
     @atom(
         f"tcgen05.ld.sync.aligned.16x256b.x{columns // 8}.b32 $result, [$address]; tcgen05.wait::ld.sync.aligned;",

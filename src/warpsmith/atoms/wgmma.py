@@ -98,9 +98,8 @@ def _chunk_offsets(leading: int, stride: int, span: int, first: int, count: int,
 @cache
 def _accumulator_places(n: int) -> Array:
     """Where each (register, lane) lies in a warp's 16 rows of `n`."""
-    register, lane = np.arange(n // 2)[:, None], np.arange(32)
-    row, column = lane // 4 + 8 * (register // 2 % 2), 8 * (register // 4) + 2 * (lane % 4) + register % 2
-    return row * n + column
+    row, column = fragment_coordinates(16, n, 2)
+    return np.asarray(row * n + column)
 
 
 class Queues(GroupsByOwner):
